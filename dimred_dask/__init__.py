@@ -1,0 +1,30 @@
+"""Dimensionality reduction for data larger than memory."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Names are imported on first use, so that a job pays only for the libraries it needs.
+_HOMES = {
+    "PCA": "estimators",
+    "KernelPCA": "estimators",
+    "InputError": "errors",
+    "RunError": "errors",
+    "load": "models",
+    "merge": "models",
+    "save": "models",
+    "open_dataset": "sources",
+    "run": "pipeline",
+}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

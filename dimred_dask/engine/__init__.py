@@ -1,0 +1,1 @@
+"""Datasets and the two verbs that touch them: `reduce` and `Dataset.map`."""

@@ -1,0 +1,52 @@
+"""The memory budget: it sets how many tasks run at once, and never what they compute."""
+
+from dimred_dask.engine.dataset import Dataset
+from dimred_dask.engine.resources import usable_cores, usable_memory
+from dimred_dask.engine.runtime import Footprint, current
+from dimred_dask.engine.scratch import block_bytes
+from dimred_dask.errors import InputError
+
+BASELINE = 300_000_000
+"""Python and the libraries, with headroom for the allocator."""
+_READS_PER_CORE = 3
+_LIVE_SUMMARIES = 3  # the total, the next to join it, and their merge
+
+
+def budget() -> int:
+    return current().memory or usable_memory()
+
+
+def task_bytes(data: Dataset, footprint: Footprint) -> int:
+    """One running task, and one finished summary that waits its turn."""
+    copies = 1 + data.matrix.read_overhead + any(not stage.column_wise for stage in data.stages)
+    return int(block_bytes(data) * copies) + footprint.task + 2 * footprint.summary
+
+
+def peak_bytes(data: Dataset, footprint: Footprint, tasks: int) -> int:
+    running = tasks * task_bytes(data, footprint) + _LIVE_SUMMARIES * footprint.summary
+    return BASELINE + footprint.held + max(running, footprint.summary + footprint.solve)
+
+
+def tasks_at_once(data: Dataset, footprint: Footprint) -> int:
+    """As many as the cores and the budget allow; a budget too small for one is refused."""
+    reserve(peak_bytes(data, footprint, 1))
+    wanted = (current().workers or usable_cores()) * (_READS_PER_CORE if data.matrix.remote else 1)
+    spare = budget() - BASELINE - footprint.held - _LIVE_SUMMARIES * footprint.summary
+    return max(1, min(wanted, spare // max(1, task_bytes(data, footprint))))
+
+
+def reserve(needed: int) -> None:
+    if needed > budget():
+        raise InputError(
+            f"This job needs {in_units(needed)} of memory, and the budget is {in_units(budget())}. "
+            f"Raise compute.memory to {-(-needed // 1_000_000)}MB or more, or ask for less "
+            "(fewer components, landmarks or features)."
+        )
+
+
+def in_units(size: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if size < 999.5:
+            return f"{size:.3g} {unit}"
+        size /= 1000
+    return f"{size:.3g} TB"

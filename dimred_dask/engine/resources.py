@@ -1,0 +1,13 @@
+"""The cores and memory that this process may use."""
+
+import os
+
+import psutil
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def usable_memory() -> int:
+    return int(psutil.virtual_memory().total)

@@ -1,0 +1,116 @@
+"""Run a pass's tasks on threads or on a cluster, and hand back their results in order."""
+
+import sys
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import islice
+from threading import Lock, Semaphore
+from typing import Any
+
+from threadpoolctl import ThreadpoolController
+
+from dimred_dask.engine.matrix import Matrix
+from dimred_dask.engine.resources import usable_cores
+from dimred_dask.engine.runtime import current
+from dimred_dask.numerics.arrays import Array
+
+Region = tuple[slice, slice]
+Task = Sequence[Region]
+
+
+@dataclass(frozen=True)
+class Work:
+    """What each task does: `step(result so far, region, its values)` for each of its regions."""
+
+    matrix: Matrix
+    step: Callable[[Any, Region, Array], Any]
+
+    def __call__(self, task: Task, turn: AbstractContextManager[Any] | None = None) -> Any:
+        result = None
+        for region in task:
+            values = self.matrix.read(*region)
+            with turn or nullcontext(), one_blas_thread():
+                result = self.step(result, region, values)
+            del values
+        return result
+
+
+def results(work: Work, tasks: Sequence[Task], at_once: int) -> Generator[Any, None, None]:
+    """Each task's result, in order, with a bounded number running or waiting."""
+    client = None if work.matrix.in_memory else active_client()
+    if hasattr(work.matrix, "results"):  # a Dask array: its own graph makes the blocks
+        yield from work.matrix.results(work, tasks, at_once, client)
+    elif client is not None:
+        yield from _on_cluster(client, work, tasks)
+    elif at_once == 1 or len(tasks) == 1:
+        yield from map(work, tasks)
+    else:
+        yield from _on_threads(work, tasks, at_once)
+
+
+def active_client() -> Any:
+    if current().client != "active":
+        return current().client
+    distributed = sys.modules.get("distributed")
+    try:
+        return distributed.default_client() if distributed else None
+    except ValueError:
+        return None
+
+
+def _on_threads(work: Work, tasks: Sequence[Task], at_once: int) -> Iterator[Any]:
+    cores = Semaphore(current().workers or usable_cores())  # further threads only read ahead
+    pool = ThreadPoolExecutor(at_once, thread_name_prefix="dimred")
+    try:
+        with one_blas_thread():
+            yield from _in_order((pool.submit(work, task, cores) for task in tasks), 2 * at_once)
+    finally:
+        pool.shutdown(cancel_futures=True)  # no task may write after its pass has ended
+
+
+def _on_cluster(client: Any, work: Work, tasks: Sequence[Task]) -> Iterator[Any]:
+    shared = client.submit(_identity, work, pure=False)
+    futures = (client.submit(Work.__call__, shared, task, pure=False) for task in tasks)
+    yield from _in_order(futures, 3 * max(2, sum(client.nthreads().values())))
+
+
+def _identity(work: Work) -> Work:
+    return work
+
+
+def _in_order(futures: Iterable[Any], window: int) -> Iterator[Any]:
+    futures = iter(futures)
+    waiting = deque(islice(futures, window))
+    while waiting:
+        yield waiting.popleft().result()
+        waiting.extend(islice(futures, 1))
+
+
+@lru_cache(maxsize=1)
+def _blas(modules_loaded: int) -> ThreadpoolController:
+    """Looking for BLAS libraries is slow, and only an import can bring a new one."""
+    return ThreadpoolController().select(user_api="blas")
+
+
+_limit_lock = Lock()
+_limit: dict[str, Any] = {"users": 0}
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Tasks share out the cores themselves. The limit is the process's, so its users are counted."""
+    with _limit_lock:
+        if not _limit["users"]:
+            _limit["limiter"] = _blas(len(sys.modules)).limit(limits=1)
+        _limit["users"] += 1
+    try:
+        yield
+    finally:
+        with _limit_lock:
+            _limit["users"] -= 1
+            if not _limit["users"]:
+                _limit["limiter"].restore_original_limits()

@@ -1,0 +1,120 @@
+"""`reduce`, the verb that reads data, and `collect`, which ends a chain of `Dataset.map`."""
+
+import operator
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from dimred_dask.engine.budget import tasks_at_once
+from dimred_dask.engine.dataset import Block, Dataset
+from dimred_dask.engine.matrix import ALL
+from dimred_dask.engine.runtime import Pass, current
+from dimred_dask.engine.scratch import in_row_blocks
+from dimred_dask.engine.tasks import Region, Task, Work, results
+from dimred_dask.numerics.arrays import Array
+
+Summary = TypeVar("Summary")
+Merge = Callable[[Summary, Summary], Summary]
+
+_TASKS_BEFORE_GROUPING = 1024
+_MOST_BLOCKS_IN_A_TASK = 16
+
+
+def reduce(
+    data: Dataset,
+    summarise: Callable[[Block], Summary | None],
+    merge: Merge[Summary] = operator.add,
+    *,
+    title: str,
+) -> Summary:
+    """Summarise each block and merge the summaries in row order.
+
+    The order is fixed by the input, so any number of workers, resumed or not, gives the same
+    bytes. A block may have no rows left in it. A summary of None is skipped, and None is returned
+    if there is no other. `merge` must not change its arguments. So that a checkpoint can hold it,
+    a summary is made of arrays, scalars, tuples, lists, dicts and this package's dataclasses.
+    """
+    runtime, started = current(), time.monotonic()
+    at_once = tasks_at_once(data, runtime.footprint)
+    data = in_row_blocks(data, at_once)
+    tasks = _tasks(data)
+    key, checkpoints = str(len(runtime.passes)), runtime.checkpoints
+    state: tuple[int, Any] = (checkpoints and checkpoints.load(key)) or (0, None)
+    first = saved = state[0]
+    saved_at = started
+    work = Work(data.matrix, partial(_summarise_next, data, summarise, merge))
+    try:
+        with (
+            runtime.progress(title, data.shape[0]) as advance,
+            closing(results(work, tasks[first:], at_once)) as summaries,
+        ):
+            for done, summary in enumerate(summaries, first + 1):
+                state = done, _merged(merge, state[1], summary)  # one step, for a signal's sake
+                del summary
+                advance(tasks[done - 1][-1][0].stop)
+                if checkpoints and time.monotonic() - saved_at >= runtime.checkpoint_seconds:
+                    checkpoints.save(key, *state)
+                    saved, saved_at = done, time.monotonic()
+    finally:
+        # Work of less than a moment is cheaper to do again than to store.
+        worthwhile = time.monotonic() - started >= runtime.checkpoint_seconds / 40
+        if checkpoints and state[0] > saved and worthwhile:
+            checkpoints.save(key, *state)
+    runtime.passes.append(Pass(title, data.shape[0], time.monotonic() - started, first > 0))
+    return state[1]
+
+
+def stream(data: Dataset, each: Callable[[Block], Any], *, title: str) -> Iterator[Any]:
+    """`each(block)` for every block, in order, for a caller that consumes them as they come."""
+    runtime, started = current(), time.monotonic()
+    at_once = tasks_at_once(data, runtime.footprint)
+    data = in_row_blocks(data, at_once)
+    work, spans = Work(data.matrix, partial(_summarise_next, data, each, operator.add)), data.spans
+    with (
+        runtime.progress(title, data.shape[0]) as advance,
+        closing(results(work, [[(span, ALL)] for span in spans], at_once)) as outputs,
+    ):
+        for span, output in zip(spans, outputs, strict=True):
+            yield output
+            advance(span.stop)
+    runtime.passes.append(Pass(title, data.shape[0], time.monotonic() - started))
+
+
+def collect(data: Dataset, *, title: str = "project") -> np.ndarray:
+    """All of dense `data` in memory; a row that was left out is NaN."""
+    whole = np.empty(data.shape, data.dtype)
+    for span, values in stream(data, _placed, title=title):
+        whole[span] = values
+    return whole
+
+
+def _placed(block: Block) -> tuple[slice, Array]:
+    return block.span, block.spread(block.values)
+
+
+def _tasks(data: Dataset) -> list[Task]:
+    """A long pass folds several blocks in each task, so that fewer summaries travel."""
+    regions = [(span, ALL) for span in data.spans]
+    size = min(_MOST_BLOCKS_IN_A_TASK, 1 + len(regions) // _TASKS_BEFORE_GROUPING)
+    return [regions[start : start + size] for start in range(0, len(regions), size)]
+
+
+def _summarise_next(
+    data: Dataset,
+    summarise: Callable[[Block], Any],
+    merge: Merge[Any],
+    so_far: Any,
+    region: Region,
+    stored: Array,
+) -> Any:
+    return _merged(merge, so_far, summarise(data.block(region[0], stored)))
+
+
+def _merged(merge: Merge[Any], left: Any, right: Any) -> Any:
+    if left is None or right is None:
+        return right if left is None else left
+    return merge(left, right)

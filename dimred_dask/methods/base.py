@@ -1,0 +1,171 @@
+"""What every method has in common. Nothing here imports scikit-learn, which costs a job 1 s."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection
+from dataclasses import dataclass, fields
+from functools import cache
+from typing import Any, ClassVar, Self, get_type_hints
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, ValidationError, create_model
+
+from dimred_dask.engine.budget import tasks_at_once
+from dimred_dask.engine.dataset import Dataset
+from dimred_dask.engine.runtime import Footprint, using
+from dimred_dask.errors import InputError
+from dimred_dask.numerics.arrays import Array, beside, score_dtype
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a fit will do, from the data's metadata alone."""
+
+    solver: str
+    passes: int
+    n_components: int
+    footprint: Footprint
+    estimated: frozenset[str] = frozenset()
+    """Which of `passes` and `n_components` depend on the values."""
+
+
+@dataclass(eq=False, repr=False)
+class Method(ABC):
+    """A dataclass whose fields are its parameters.
+
+    Its whole fitted state is its attributes that end in an underscore. They are arrays, scalars,
+    tuples, lists, dicts and this package's dataclasses, so that a store can hold them.
+    """
+
+    name: ClassVar[str]
+    """The `method` of a config."""
+    uses: ClassVar[frozenset[str]] = frozenset()
+    """What it takes of a dataset: labels (which it then needs), weights, feature_weights."""
+    offers: ClassVar[frozenset[str]] = frozenset()
+    """The names that `output.include` may hold."""
+
+    @abstractmethod
+    def plan(self, data: Dataset) -> Plan:
+        """Refuse a shape that cannot work, and say what a fit would take. No value is read."""
+
+    @abstractmethod
+    def _learn(self, data: Dataset, plan: Plan) -> np.ndarray | None:
+        """Set `n_components_` and the rest. Return the rows' scores if they came for free."""
+
+    @abstractmethod
+    def project(self, values: Array) -> Array:
+        """The scores of dense or CSR rows, which may be none, in their `score_dtype`."""
+
+    def reconstruct(self, scores: Array) -> Array:
+        """The rows that have these scores."""
+        raise InputError(f"{self.name} cannot map scores back to the input.")
+
+    def outputs(self, values: Array, include: Collection[str]) -> dict[str, Array]:
+        """`scores`, and each name in `include`, with one entry for each row."""
+        scores = self.project(values)
+        found = {"scores": scores}
+        if "reconstruction" in include:
+            found["reconstruction"] = self.reconstruct(scores)
+        if "t2" in include:
+            found["t2"] = scores**2 @ beside(scores, 1 / self.score_variance, scores.dtype)
+        return found
+
+    @property
+    def score_variance(self) -> np.ndarray:
+        """The variance of each score over the training rows."""
+        return self.state["explained_variance_"]
+
+    def projection_footprint(self, data: Dataset, n_components: int) -> Footprint:
+        """What `outputs` needs for a block of `data`, beyond what it returns."""
+        return Footprint(task=64 << 20, held=16 * n_components * data.shape[1])
+
+    def learn(self, data: Dataset) -> Dataset:
+        """Fit to `data`, and return its scores, which are lazy unless they came for free."""
+        self.check_parameters()
+        self.check_data(data)
+        plan = self.plan(data)
+        for name in self.state:
+            delattr(self, name)
+        with using(footprint=plan.footprint):
+            if not data.matrix.in_memory:
+                tasks_at_once(data, plan.footprint)  # refuse a small budget before any reading
+            self.n_components_ = plan.n_components
+            scores = self._learn(data, plan)
+        self.describe_input(data)
+        return self.scores(data) if scores is None else data.with_values(scores)
+
+    def scores(self, data: Dataset) -> Dataset:
+        """The lazy scores of `data`."""
+        if data.shape[1] != self.n_features_in_:
+            raise InputError(
+                f"X has {data.shape[1]} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input."
+            )
+        return data.map(self.project, self.n_components_, score_dtype(data.dtype))
+
+    def describe_input(self, data: Dataset) -> None:
+        self.n_features_in_ = data.shape[1]
+        self.preparation_ = data.preparation
+        if data.names is not None:
+            self.feature_names_in_ = np.asarray(data.names, dtype=object)
+
+    def check_data(self, data: Dataset, fewest_rows: int = 2) -> None:
+        rows, features = data.shape
+        if rows < fewest_rows or not features:
+            raise InputError(
+                f"The input has {rows} sample{'s' * (rows != 1)} (rows) and {features} feature(s), "
+                f"and {self.name} needs at least {fewest_rows} rows and 1 feature."
+            )
+        if "labels" in self.uses and data.labels is None:
+            raise InputError(f"{self.name} needs a label for each row: set input.labels.")
+        for option in ("weights", "feature_weights"):
+            if getattr(data, option) is not None and option not in self.uses:
+                raise InputError(f"{self.name} cannot use input.{option}; remove that key.")
+
+    def check_parameters(self) -> None:
+        given = {name: _plain(value) for name, value in self.parameters.items()}
+        try:
+            self.schema().model_validate(given)
+        except ValidationError as error:
+            name = error.errors()[0]["loc"][0]
+            reasons = dict.fromkeys(
+                problem["msg"].removeprefix("Value error, ")
+                for problem in error.errors()
+                if problem["loc"][0] == name
+            )
+            value = repr(given[str(name)])[:80]
+            raise InputError(f"{self.name}: {name} is {value}: {'; or '.join(reasons)}.") from None
+
+    @classmethod
+    @cache
+    def schema(cls) -> type[BaseModel]:
+        """The pydantic model of the parameters, from which a config's step is derived."""
+        types = get_type_hints(cls, include_extras=True)
+        declared: dict[str, Any] = {f.name: (types[f.name], f.default) for f in fields(cls)}
+        return create_model(cls.__name__, __config__=ConfigDict(extra="forbid"), **declared)
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @property
+    def state(self) -> dict[str, Any]:
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if name.endswith("_") and not name.startswith("_")
+        }
+
+    @classmethod
+    def restore(cls, parameters: dict[str, Any], state: dict[str, Any]) -> Self:
+        method = cls(**parameters)
+        vars(method).update(state)
+        return method
+
+    @classmethod
+    def merged(cls, parts: list[Self]) -> Self:
+        """The model of the union of the data that `parts` were fitted to."""
+        raise InputError(f"{cls.name} models cannot be merged; only pca and lda models can.")
+
+
+def _plain(value: Any) -> Any:
+    return value.item() if isinstance(value, np.generic) else value

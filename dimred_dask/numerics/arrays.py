@@ -1,0 +1,77 @@
+"""The few operations that differ between NumPy, SciPy sparse and CuPy arrays."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+Array: TypeAlias = Any
+"""A NumPy array; where a function says so, a SciPy CSR array or a CuPy array too."""
+
+TILE_ROWS = 4096
+TILE_CELLS = 1 << 22
+
+
+def is_sparse(values: Any) -> bool:
+    sparse = sys.modules.get("scipy.sparse")  # a dense job never pays for the import
+    return sparse is not None and sparse.issparse(values)
+
+
+def on_gpu(values: Any) -> bool:
+    return hasattr(values, "__cuda_array_interface__")
+
+
+def namespace(values: Array) -> Any:
+    """The array module that `values` belongs to."""
+    return sys.modules["cupy"] if on_gpu(values) else np
+
+
+def beside(values: Array, constant: Array, dtype: DTypeLike | None = None) -> Array:
+    """`constant` on the device that holds `values`."""
+    return namespace(values).asarray(constant, dtype=dtype)
+
+
+def to_host(values: Array) -> Array:
+    return values.get() if on_gpu(values) else values
+
+
+def dense(values: Array) -> Array:
+    return values.toarray() if is_sparse(values) else values
+
+
+def stack(parts: Sequence[Array], axis: int = 0) -> Array:
+    """Join dense or sparse parts."""
+    if len(parts) == 1:
+        return parts[0]
+    if any(is_sparse(part) for part in parts):
+        from scipy import sparse
+
+        join = sparse.hstack if axis else sparse.vstack
+        return join([sparse.csr_array(part) for part in parts], format="csr")
+    return np.concatenate(parts, axis=axis)
+
+
+def score_dtype(dtype: DTypeLike) -> np.dtype:
+    """Results are float64 for float64 input, else float32."""
+    dtype = np.dtype(dtype)
+    return np.dtype(np.float64 if dtype.kind == "f" and dtype.itemsize >= 8 else np.float32)
+
+
+def tile_rows(width: int, cells: int = TILE_CELLS) -> int:
+    """Rows in a tile: few enough to stay in cache and to keep float32 sums short."""
+    return max(1, min(TILE_ROWS, cells // max(width, 1)))
+
+
+def spans(length: int, step: int) -> Iterator[slice]:
+    return (slice(start, min(start + step, length)) for start in range(0, length, step))
+
+
+def row_keys(rows: np.ndarray, seed: int) -> np.ndarray:
+    """A uniform number in [0, 1) for each row number, whatever the chunking (SplitMix64)."""
+    offset = np.random.SeedSequence(seed).generate_state(1, np.uint64)
+    bits = rows.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + offset
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return ((bits ^ (bits >> np.uint64(31))) >> np.uint64(11)) * 2.0**-53
