@@ -1,0 +1,150 @@
+"""Locations on a local or shared file system."""
+
+import os
+import shutil
+import stat
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from secrets import token_hex
+from typing import Any, Self
+
+from dimred_dask.store.locations import Buffer, Entry, Location
+
+PARTIAL = ".partial"
+"""The end of a file's name until it is whole."""
+_ABSENT = (FileNotFoundError, NotADirectoryError)
+_SYNCS_AT_ONCE = 16  # a file system commits waiting syncs together
+
+
+@dataclass(frozen=True, repr=False)
+class Disk(Location):
+    path: str
+    remote = False
+
+    def __str__(self) -> str:
+        return self.path
+
+    def __fspath__(self) -> str:
+        return self.path
+
+    def __truediv__(self, below: str) -> Self:
+        return type(self)(f"{self.path.rstrip('/')}/{below}") if below else self
+
+    @property
+    def name(self) -> str:
+        return os.path.basename(self.path)
+
+    @property
+    def parent(self) -> Self:
+        return type(self)(os.path.dirname(self.path))
+
+    @property
+    def canonical(self) -> str:
+        return os.path.realpath(self.path)
+
+    def read(self, start: int = 0, stop: int | None = None) -> bytes | None:
+        try:
+            with self.open() as file:
+                file.seek(start)
+                return file.read(-1 if stop is None else stop - start)
+        except (*_ABSENT, IsADirectoryError):
+            return None
+
+    def open(self) -> Any:
+        return open(self.path, "rb")
+
+    def stat(self) -> Entry | None:
+        try:
+            status = os.stat(self.path)
+        except _ABSENT:
+            return None
+        return None if stat.S_ISDIR(status.st_mode) else _entry(self.name, status)
+
+    def files(self) -> Iterator[Entry]:
+        return _walk(self.path, "", frozenset())
+
+    def children(self) -> list[str]:
+        try:
+            return os.listdir(self.path)
+        except _ABSENT:
+            return []
+
+    def write(self, *parts: Buffer, durable: bool = False) -> None:
+        partial = f"{self.path}.{token_hex(4)}{PARTIAL}"
+        created = _make_folders(self.parent.path)
+        try:
+            with open(partial, "wb") as file:
+                file.writelines(parts)
+            if durable:
+                sync(partial)
+            os.replace(partial, self.path)
+        except BaseException:
+            with suppress(OSError):
+                os.unlink(partial)
+            raise
+        if durable:
+            for path in (self.path, *created):
+                sync(os.path.dirname(path))
+
+    def flush(self, names: Iterable[str]) -> None:
+        paths = {self.path, self.parent.path}
+        for name in names:
+            while name and f"{self.path}/{name}" not in paths:
+                paths.add(f"{self.path}/{name}")
+                name = os.path.dirname(name)
+        with ThreadPoolExecutor(_SYNCS_AT_ONCE) as pool:
+            list(pool.map(sync, paths))
+
+    def delete(self) -> None:
+        if os.path.isdir(self.path) and not os.path.islink(self.path):
+            shutil.rmtree(self.path)
+        else:
+            with suppress(*_ABSENT):
+                os.unlink(self.path)
+
+    def zarr_store(self) -> Any:
+        from zarr.storage import LocalStore
+
+        return LocalStore(self.path, read_only=True)
+
+
+def sync(path: str) -> None:
+    """Put a file's bytes, or a folder's list of names, on the disk itself."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _make_folders(path: str) -> list[str]:
+    missing = []
+    while not os.path.isdir(path):
+        missing.append(path)
+        path = os.path.dirname(path)
+    if missing:
+        os.makedirs(missing[0], exist_ok=True)
+    return missing
+
+
+def _entry(name: str, status: os.stat_result) -> Entry:
+    return Entry(name, status.st_size, str(status.st_mtime_ns))
+
+
+def _walk(folder: str, prefix: str, above: frozenset[tuple[int, int]]) -> Iterator[Entry]:
+    """Links are followed, but not round a loop."""
+    try:
+        status = os.stat(folder)
+        with os.scandir(folder) as scan:
+            found = list(scan)
+    except _ABSENT:
+        return
+    if (this := (status.st_dev, status.st_ino)) in above:
+        return
+    for child in found:
+        if child.is_dir():
+            yield from _walk(child.path, f"{prefix}{child.name}/", above | {this})
+        elif child.is_file():
+            yield _entry(prefix + child.name, child.stat())
