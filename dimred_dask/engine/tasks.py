@@ -45,7 +45,9 @@ def results(work: Work, tasks: Sequence[Task], at_once: int) -> Generator[Any, N
     if hasattr(work.matrix, "results"):  # a Dask array: its own graph makes the blocks
         yield from work.matrix.results(work, tasks, at_once, client)
     elif client is not None:
-        yield from _on_cluster(client, work, tasks)
+        from dimred_dask.engine.remote import on_cluster
+
+        yield from on_cluster(client, work, tasks, at_once)
     elif at_once == 1 or len(tasks) == 1:
         yield from map(work, tasks)
     else:
@@ -70,16 +72,6 @@ def _on_threads(work: Work, tasks: Sequence[Task], at_once: int) -> Iterator[Any
             yield from _in_order((pool.submit(work, task, cores) for task in tasks), 2 * at_once)
     finally:
         pool.shutdown(cancel_futures=True)  # no task may write after its pass has ended
-
-
-def _on_cluster(client: Any, work: Work, tasks: Sequence[Task]) -> Iterator[Any]:
-    shared = client.submit(_identity, work, pure=False)
-    futures = (client.submit(Work.__call__, shared, task, pure=False) for task in tasks)
-    yield from _in_order(futures, 3 * max(2, sum(client.nthreads().values())))
-
-
-def _identity(work: Work) -> Work:
-    return work
 
 
 def _in_order(futures: Iterable[Any], window: int) -> Iterator[Any]:
