@@ -104,6 +104,13 @@ class Disk(Location):
             with suppress(*_ABSENT):
                 os.unlink(self.path)
 
+    def delete_files(self, names: list[str]) -> None:
+        for name in names:
+            (self / name).delete()
+            with suppress(OSError):  # the first folder that is not empty ends it
+                while name := os.path.dirname(name):
+                    os.rmdir(self / name)
+
     def zarr_store(self) -> Any:
         from zarr.storage import LocalStore
 

@@ -74,6 +74,10 @@ class Location(ABC):
         """Remove the file, or the folder and all in it, if it is there."""
 
     @abstractmethod
+    def delete_files(self, names: list[str]) -> None:
+        """Remove these files below this folder, and the folders that they leave empty."""
+
+    @abstractmethod
     def zarr_store(self) -> Any:
         """A read-only store for `zarr.open` and `xarray.open_zarr`."""
 

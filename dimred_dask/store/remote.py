@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from functools import lru_cache
 from typing import Any, Self
-from urllib.parse import unquote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 from dimred_dask.errors import InputError, RunError, require
 from dimred_dask.store.locations import Buffer, Entry, Location
@@ -32,6 +32,10 @@ _LARGEST_SINGLE_PUT = 256 << 20
 
 class ConflictError(RunError):
     """A conditional write found that the object is not as it was."""
+
+
+class RefusedError(InputError):
+    """The store refused the credentials. They are no part of a job, so its work is kept."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -128,10 +132,6 @@ class Remote(Location):
         with self.explained():
             return _version(self.client.put(self.key, content, mode=version or "create"))
 
-    def copy_to(self, target: Self) -> None:
-        with self.explained():
-            self.client.copy(self.key, target.key)
-
     def flush(self, names: Iterable[str]) -> None:
         """An object is durable once its upload is acknowledged."""
 
@@ -163,7 +163,7 @@ class Remote(Location):
                 raise FileNotFoundError(str(self)) from None
             if any(sign in cause for sign in ("401 Unauthorized", "403 Forbidden", "NoSuchBucket")):
                 fix = "Check the URL, and the credentials in storage_options or the environment."
-                raise InputError(f"{self} was refused: {cause}\n{fix}") from None
+                raise RefusedError(f"{self} was refused: {cause}\n{fix}") from None
             raise RunError(f"{self} could not be reached: {cause}") from None
 
     def _connect(self, prefix: str) -> Any:
@@ -222,7 +222,7 @@ def _connect(root: str, prefix: str, options_json: str, process: int) -> Any:
         shared = {"client_options": client, "retry_config": retries}
         parts = urlsplit(root)
         if parts.scheme not in _WEB:
-            return stores.from_url(root, prefix=prefix or None, **shared, **options)
+            return stores.from_url(f"{root}/{quote(prefix)}", **shared, **options)
         if parts.username:
             user = unquote(f"{parts.username}:{parts.password or ''}").encode()
             client["default_headers"] = {

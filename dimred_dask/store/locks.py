@@ -1,0 +1,190 @@
+"""One writer at a time: `flock` on a disk, a lease in an object store."""
+
+import fcntl
+import json
+import os
+import socket
+import time
+from abc import ABC, abstractmethod
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from secrets import token_hex
+from threading import Event, Thread
+from threading import Lock as Mutex
+
+from dimred_dask.engine.runtime import log
+from dimred_dask.errors import InputError, RunError
+from dimred_dask.store.disk import Disk
+from dimred_dask.store.locations import Location
+from dimred_dask.store.remote import ConflictError, Remote
+
+LEASE_SECONDS = 30.0
+"""A lease that is not renewed for this long is a dead writer's."""
+_RENEWALS_IN_A_LEASE = 10
+
+
+@dataclass(frozen=True)
+class Fence:
+    """Stops the tasks of a writer that has lost its lock: a dead job's workers, or a paused job."""
+
+    file: Location
+    token: str
+
+    def check(self) -> None:
+        if self.token.encode() not in (self.file.read() or b""):
+            raise RunError(
+                f"This job no longer holds {self.file}: another writer has taken over, or a worker "
+                "cannot see that folder. The output must be where every worker can write it."
+            )
+
+
+class Lock(ABC):
+    fence: Fence
+    files: tuple[str, ...]
+    """What the lock keeps in its folder."""
+
+    @abstractmethod
+    def release(self) -> None: ...
+
+    def confirm(self) -> None:
+        """Make sure that the lock is ours, and will be for the next few seconds."""
+        self.fence.check()
+
+
+def acquire(folder: Location, output: Location) -> Lock:
+    """Lock `output`, keeping the lock's files in `folder`."""
+    if isinstance(folder, Remote):
+        return Lease(folder, output)
+    return FileLock(Disk(str(folder)), output)
+
+
+class FileLock(Lock):
+    """The kernel frees it when its process dies."""
+
+    files = ("lock", "writer")
+
+    def __init__(self, folder: Disk, output: Location) -> None:
+        self.folder, self.fence = folder, Fence(folder / "writer", token_hex(16))
+        while not self._take(output):
+            pass  # its last holder was removing it just then
+        try:
+            self.fence.file.write(self.fence.token.encode())
+        except BaseException:
+            self.release()
+            raise
+
+    def _take(self, output: Location) -> bool:
+        path = self.folder / "lock"
+        os.makedirs(self.folder, exist_ok=True)
+        try:
+            self.descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+        except FileNotFoundError:
+            return False
+        try:
+            fcntl.flock(self.descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            os.close(self.descriptor)
+            if isinstance(error, BlockingIOError):
+                raise _busy(output) from None
+            raise InputError(
+                f"The file system of {output} has no file locks ({error.strerror}). "
+                "Write the result elsewhere, or have it mounted with the option flock."
+            ) from None
+        with suppress(FileNotFoundError):
+            if os.path.samestat(os.fstat(self.descriptor), os.stat(path)):
+                return True
+        os.close(self.descriptor)
+        return False
+
+    def release(self) -> None:
+        try:
+            with suppress(OSError):  # unfinished work keeps the folder
+                self.fence.file.delete()
+                os.unlink(self.folder / "lock")
+                os.rmdir(self.folder)
+        finally:
+            os.close(self.descriptor)
+
+
+class Lease(Lock):
+    """An object that its holder keeps rewriting, each time on condition that no other has.
+
+    A newcomer watches whether it changes, so no two clocks have to agree.
+    """
+
+    files = ("lock",)
+
+    def __init__(self, folder: Remote, output: Location) -> None:
+        self.file, self.fence = folder / "lock", Fence(folder / "lock", token_hex(16))
+        self.renewals, self.renewing, self.released = 0, Mutex(), Event()
+        held = self.file.read_version()
+        if held is not None and not _is_known_dead(held[0]):
+            held = self._outwait(held[0], output)
+        try:
+            self.file.write_if(self._content(), held and held[1])
+        except ConflictError:
+            try:
+                self.fence.check()  # a retried request may have met its own first attempt
+            except RunError:
+                raise _busy(output) from None
+        Thread(target=self._keep, name="dimred-lease", daemon=True).start()
+
+    def confirm(self) -> None:
+        with self.renewing:
+            held = self.file.read_version()
+            if held is not None and self.fence.token.encode() in held[0]:
+                with suppress(ConflictError):
+                    self.file.write_if(self._content(), held[1])
+                    return
+            self.fence.check()
+
+    def release(self) -> None:
+        self.released.set()
+        with suppress(RunError, InputError, OSError):  # then it expires
+            self.confirm()
+            with self.renewing:
+                self.file.delete_files([""])
+
+    def _outwait(self, content: bytes, output: Location) -> tuple[bytes, dict] | None:
+        log.info("%s is locked. Waiting up to %.0f s for a sign of life.", output, LEASE_SECONDS)
+        deadline = time.monotonic() + LEASE_SECONDS
+        while True:
+            time.sleep(LEASE_SECONDS / _RENEWALS_IN_A_LEASE / 4)
+            held = self.file.read_version()
+            if held is not None and held[0] != content:
+                raise _busy(output)
+            if held is None or time.monotonic() > deadline:
+                return held
+
+    def _keep(self) -> None:
+        while not self.released.wait(LEASE_SECONDS / _RENEWALS_IN_A_LEASE):
+            with suppress(RunError, InputError, OSError):  # the job's next write reports it
+                self.confirm()
+
+    def _content(self) -> bytes:
+        self.renewals += 1
+        holder = {"host": socket.gethostname(), "pid": os.getpid(), "system": _system()}
+        return json.dumps({"token": self.fence.token, "renewal": self.renewals, **holder}).encode()
+
+
+def _system() -> str | None:
+    """The same text for processes that can see each other's ids."""
+    with suppress(OSError):
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        return f"{boot} {os.readlink('/proc/self/ns/pid')}"
+    return None
+
+
+def _is_known_dead(content: bytes) -> bool:
+    with suppress(ValueError, LookupError, TypeError):
+        holder = json.loads(content)
+        if holder["system"] and holder["system"] == _system():
+            import psutil
+
+            return not psutil.pid_exists(holder["pid"])
+    return False
+
+
+def _busy(output: Location) -> RunError:
+    return RunError(f"Another job is writing {output}. Run this one again when it has ended.")

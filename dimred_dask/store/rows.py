@@ -1,0 +1,177 @@
+"""Write arrays that have an entry for each row, as a `reduce`.
+
+A task writes the chunks that it wholly covers. The rows left over are its summary, and `merge`
+joins and writes those. So each chunk has one writer, and a checkpoint of the pass resumes it.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from dimred_dask.engine.dataset import Block, Dataset
+from dimred_dask.engine.runtime import current, using
+from dimred_dask.engine.tasks import active_client
+from dimred_dask.engine.verbs import reduce
+from dimred_dask.numerics.arrays import spans
+from dimred_dask.store.arrays import StoredArray, storable
+from dimred_dask.store.checkpoints import Checkpoints
+from dimred_dask.store.draft import Draft
+from dimred_dask.store.locks import Fence
+
+SMALLEST_CHUNK, USUAL_CHUNK, LARGEST_CHUNK = 32 << 10, 1 << 20, 32 << 20
+
+Produce = Callable[[Block], tuple[dict[str, np.ndarray], dict[str, int]]]
+"""Gives a block's entries for each array, and counts that are added up over the blocks."""
+Piece = tuple[int, np.ndarray]
+"""Consecutive entries, and the row of the first."""
+
+
+def chunk_rows(data: Dataset, row_bytes: int, will_grow: bool) -> int:
+    """Rows in a chunk: those of a block, or a divisor, if that leaves no row to travel."""
+    smallest = USUAL_CHUNK if will_grow else SMALLEST_CHUNK
+    lengths = np.diff(data.edges)
+    if len(lengths) > 1 and (lengths[:-1] == lengths[0]).all() and lengths[-1] <= lengths[0]:
+        rows = int(lengths[0])
+        fewest_parts = -(-rows * row_bytes // LARGEST_CHUNK)
+        for parts in range(fewest_parts, 8 * fewest_parts):
+            if rows % parts == 0 and rows // parts * row_bytes >= smallest:
+                return rows // parts
+    size = min(max(data.block_rows * row_bytes // 4, smallest), 4 * USUAL_CHUNK)
+    if will_grow or data.shape[0] * row_bytes > 64 * USUAL_CHUNK:
+        size = max(size, USUAL_CHUNK)
+    return max(1, size // row_bytes)
+
+
+@dataclass(frozen=True)
+class Written:
+    """The summary of rows up to `stop`: all are stored but the pieces."""
+
+    stop: int
+    pieces: dict[str, list[Piece]]
+    counts: dict[str, int]
+
+
+@dataclass(frozen=True)
+class _Writer:
+    arrays: dict[str, StoredArray]
+    produce: Produce
+    offset: int
+    tile_rows: int
+    fence: Fence
+    durable: bool
+
+    def write(self, block: Block) -> Written:
+        written = Written(0, {name: [] for name in self.arrays}, {})
+        for tile in spans(block.span.stop - block.span.start, self.tile_rows):
+            part = _part(block, tile)
+            entries, counts = self.produce(part)
+            start, stop = self.offset + part.span.start, self.offset + part.span.stop
+            pieces = {name: [(start, storable(entries[name]))] for name in self.arrays}
+            written = self.merge(written, Written(stop, pieces, counts))
+        return written
+
+    def merge(self, left: Written, right: Written) -> Written:
+        pieces, chunks = {}, []
+        for name, array in self.arrays.items():
+            pieces[name] = []
+            for piece in _joined(left.pieces[name], right.pieces[name]):
+                whole, rest = _split(array, piece)
+                chunks += [(array, *chunk) for chunk in whole]
+                pieces[name] += rest
+        if chunks:
+            self.fence.check()
+        for array, index, values in chunks:
+            array.write_chunk(index, values.astype(array.dtype, copy=False), self.durable)
+        counts = Counter(left.counts) + Counter(right.counts)
+        return Written(max(left.stop, right.stop), pieces, dict(counts))
+
+
+class _Vouching:
+    """Checkpoints that are saved only once their chunks are durable, and believed only if so."""
+
+    def __init__(self, draft: Draft, arrays: dict[str, StoredArray], offset: int) -> None:
+        self.arrays, self.offset, self.flushed = arrays, offset, offset
+        self.saved: Checkpoints = draft.checkpoints("write", self.flush)
+        self.save = self.saved.save
+
+    def load(self, key: str) -> tuple[int, Written] | None:
+        if (found := self.saved.load(key)) is None:
+            return None
+        for array in self.arrays.values():
+            there = {entry.name for entry in array.location.files()}
+            if not there.issuperset(self._keys(array, found[1].stop)):
+                return None
+        self.flushed = found[1].stop
+        return found
+
+    def flush(self, written: Written) -> None:
+        for array in self.arrays.values():
+            if keys := self._keys(array, written.stop):
+                array.location.flush(keys)
+        self.flushed = written.stop
+
+    def _keys(self, array: StoredArray, stop: int) -> list[str]:
+        first = max(self.flushed // array.chunk_rows, -(-self.offset // array.chunk_rows))
+        last = len(array.chunks) if stop == len(array) else stop // array.chunk_rows
+        return [array.key(index) for index in range(first, last)]
+
+
+def write_rows(
+    draft: Draft, data: Dataset, produce: Produce, arrays: dict[str, StoredArray], offset: int = 0
+) -> dict[str, int]:
+    """Write the rows of `data` from row `offset` of each array, durably, and return the counts."""
+    widest = max(arrays.values(), key=lambda array: math.prod(array.shape[1:]), default=None)
+    tile = data.block_rows
+    if widest and tile * math.prod(widest.shape[1:]) * widest.dtype.itemsize > LARGEST_CHUNK:
+        tile = widest.chunk_rows
+    # This process cannot flush what another node has written.
+    on_cluster = active_client() is not None
+    writer = _Writer(arrays, produce, offset, tile, draft.space.lock.fence, on_cluster)
+    checkpoints = _Vouching(draft, arrays, offset)
+    with using(checkpoints=checkpoints, passes=[]) as runtime:
+        written = reduce(data, writer.write, writer.merge, title="project and write")
+    current().passes.extend(runtime.passes)
+    checkpoints.flush(written)
+    # An append begins within the last chunk. That is rewritten with its old rows as they were.
+    heads = {name: _old_tail(array, offset) for name, array in arrays.items()}
+    last = replace(writer, durable=True).merge(Written(0, heads, {}), written)
+    assert not any(last.pieces.values())
+    return written.counts
+
+
+def _old_tail(array: StoredArray, offset: int) -> list[Piece]:
+    start = offset - offset % array.chunk_rows
+    return [(start, array[start:offset])] if start < offset else []
+
+
+def _part(block: Block, tile: slice) -> Block:
+    span = slice(block.span.start + tile.start, block.span.start + tile.stop)
+    if span == block.span:
+        return block
+    if block.kept is None:
+        return Block(block.data, span, block.values[tile])
+    inside: Any = slice(*block.kept.searchsorted([tile.start, tile.stop]).tolist())
+    return Block(block.data, span, block.values[inside], block.kept[inside] - tile.start)
+
+
+def _joined(left: list[Piece], right: list[Piece]) -> list[Piece]:
+    if left and right and left[-1][0] + len(left[-1][1]) == right[0][0]:
+        middle = left[-1][0], np.concatenate([left[-1][1], right[0][1]])
+        return [*left[:-1], middle, *right[1:]]
+    return [*left, *right]
+
+
+def _split(array: StoredArray, piece: Piece) -> tuple[list[Piece], list[Piece]]:
+    """The whole chunks in a piece, by their number, and the pieces before and after them."""
+    (start, values), rows = piece, array.chunk_rows
+    stop = start + len(values)
+    first, last = -(-start // rows), len(array.chunks) if stop == len(array) else stop // rows
+    if first >= last:
+        return [], [piece]
+    whole = [(n, values[n * rows - start : (n + 1) * rows - start]) for n in range(first, last)]
+    rest = (start, values[: first * rows - start]), (last * rows, values[last * rows - start :])
+    return whole, [(row, part.copy()) for row, part in rest if len(part)]

@@ -1,0 +1,52 @@
+"""Read every part of a result against its checksum."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+from dimred_dask.engine.runtime import current
+from dimred_dask.numerics.arrays import spans
+from dimred_dask.store.arrays import DamageError, StoredArray
+from dimred_dask.store.result import METADATA, Result
+
+_READS_AT_ONCE = 8
+_MOST_FAULTS = 20
+
+
+def verify(result: Result) -> int:
+    """The number of chunks, if all are sound. Otherwise an error names the first faults."""
+    faults = [fault for path in result.nodes if (fault := _metadata_fault(result, path))]
+    arrays = result.arrays
+    with ThreadPoolExecutor(_READS_AT_ONCE) as pool:
+        for path, array in arrays.items():
+            title = f"verify {path}"
+            with current().progress(title, len(array)) as advance:
+                for batch in spans(len(array.chunks), 8 * _READS_AT_ONCE):
+                    if len(faults) > _MOST_FAULTS:
+                        break
+                    faults += filter(None, pool.map(partial(_fault, array), array.chunks[batch]))
+                    advance(min(len(array), batch.stop * array.chunk_rows))
+    if faults:
+        listed = [*faults[:_MOST_FAULTS], *["And more."] * (len(faults) > _MOST_FAULTS)]
+        fix = "Restore it from a copy, or delete it and run its job again."
+        raise DamageError("\n".join([f"{result.location} is damaged.", *listed, fix]))
+    return sum(len(array.chunks) for array in arrays.values())
+
+
+def _fault(array: StoredArray, index: int) -> str | None:
+    try:
+        array.read_chunk(index)
+    except DamageError as error:
+        return str(error)
+    return None
+
+
+def _metadata_fault(result: Result, path: str) -> str | None:
+    file = result.location / path / METADATA
+    try:
+        stored = json.loads(file.read() or b"")
+        if all(stored.get(key) == value for key, value in result.nodes[path].items()):
+            return None
+    except (ValueError, AttributeError, RecursionError):
+        return f"{file} is missing or is not Zarr metadata."
+    return f"{file} disagrees with the root's. If a job was interrupted here, run it again."

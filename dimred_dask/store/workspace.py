@@ -1,0 +1,209 @@
+"""The right to write one output, and the unfinished work that is kept for it.
+
+On a disk, the work lies in a hidden folder beside the output, and a new result is built there and
+swapped in. An object store has no rename, and a mount point cannot be swapped, so there the work
+lies inside the output and a result is built in place (see `draft`).
+"""
+
+import ctypes
+import errno
+import hashlib
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from dimred_dask.errors import InputError
+from dimred_dask.store.disk import Disk, sync
+from dimred_dask.store.locations import Location
+from dimred_dask.store.locks import Lock, acquire
+from dimred_dask.store.result import METADATA, Result, find_result
+
+WORK = ".dimred"
+_MARKER = "job"
+_AT_WORKING_DIRECTORY, _RENAME_EXCHANGE = -100, 2
+
+
+def digest(*parts: Any) -> str:
+    """A short name for any JSON."""
+    text = json.dumps(parts, sort_keys=True, default=str)
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+def as_json(value: Any) -> bytes:
+    return json.dumps(value, allow_nan=False).encode()
+
+
+def work_folder(output: Location) -> Location:
+    if isinstance(output, Disk):
+        real = Disk(output.canonical)
+        stuck = os.path.isdir(real) and (
+            os.path.ismount(real) or not os.access(real.parent, os.W_OK)
+        )
+        return real / WORK if stuck else real.parent / f".{real.name}{WORK}"
+    return output / WORK
+
+
+def occupant(output: Location) -> Result | None:
+    """The result at `output`, or None if there is room for one. Anything else is refused."""
+    if (result := find_result(output)) is not None:
+        return result
+    others = set(output.children()) - {WORK, "lost+found"}
+    is_unfinished = others and (output / WORK / _MARKER).stat() is not None
+    if output.stat() is None and (not others or is_unfinished):
+        return None
+    raise InputError(
+        f"{output} exists and is not a result of dimred, so it is left alone. "
+        "Choose another output path, or remove it yourself."
+    )
+
+
+@contextmanager
+def claim(output: Location) -> Iterator["Workspace"]:
+    """Lock `output`, and undo whatever a dead writer left half done."""
+    if output.remote and str(output).startswith("http"):
+        raise InputError(f"{output} cannot be written. Use a path, or s3://, gs:// or az://.")
+    occupant(output)
+    folder = work_folder(output)
+    lock = acquire(folder, output)
+    try:
+        yield Workspace(output, folder, lock)
+    finally:
+        lock.release()
+
+
+class Workspace:
+    def __init__(self, output: Location, folder: Location, lock: Lock) -> None:
+        self.output = Disk(output.canonical) if isinstance(output, Disk) else output
+        self.folder, self.lock = folder, lock
+        self.is_inside = folder.name == WORK
+        self._undo_half_a_swap()
+        self.result = occupant(self.output)
+        self.marker = self._read_marker()
+        if self.marker.get("in_place"):
+            self.mend()
+
+    def begin(self, identity: str, key: str, in_place: bool) -> bool:
+        """Mark the work as this job's, and say whether it already was. Other work is dropped."""
+        marker = {"identity": identity, "key": key, "in_place": in_place}
+        if marker == self.marker:
+            return True
+        self.clear()
+        self._mark(marker)
+        return False
+
+    def clear(self) -> None:
+        """Remove all work, and each file written in place that the result does not use."""
+        if self.marker.get("key"):
+            # First of all, so that no checkpoint vouches for a file that is gone.
+            self._mark({**self.marker, "key": None})
+        self.lock.confirm()
+        if self.marker.get("in_place"):
+            self.mend()
+            self._sweep()
+        for name in set(self.folder.children()) - {_MARKER, *self.lock.files}:
+            (self.folder / name).delete()
+        if self.marker:
+            self.folder.delete_files([_MARKER])
+        self.marker = {}
+
+    def forget(self) -> None:
+        """`clear`, after a run that left nothing in the output but its result."""
+        self.marker["in_place"] = False
+        self.clear()
+
+    def mend(self) -> None:
+        """Make the metadata of each array and group agree with the root's, which is the commit."""
+        self.result = occupant(self.output)
+        for path, node in self.result.nodes.items() if self.result else ():
+            if (self.output / path / METADATA).read() != as_json(node):
+                (self.output / path / METADATA).write(as_json(node), durable=True)
+
+    def swap_in(self, built: Location) -> None:
+        """Give a whole result on the same disk the output's name."""
+        new, output = str(built), str(self.output)
+        self.lock.confirm()
+        if occupant(self.output) is None:
+            os.rename(new, output)
+        else:
+            shutil.copymode(output, new)
+            if not _exchange(new, output):
+                os.rename(output, str(self.folder / "previous"))
+                try:
+                    os.rename(new, output)
+                finally:
+                    self._undo_half_a_swap()
+        sync(str(self.output.parent))
+
+    @contextmanager
+    def scratch(self, base: str | None) -> Iterator[str]:
+        """A folder that goes when the job ends, or, after a kill, when the next one starts."""
+        base = base or (tempfile.gettempdir() if self.folder.remote else str(self.folder))
+        prefix = f"dimred-{digest(str(self.output))[:16]}-"
+        os.makedirs(base, exist_ok=True)
+        for stale in Path(base).glob(f"{prefix}*"):
+            shutil.rmtree(stale, ignore_errors=True)
+        with tempfile.TemporaryDirectory(None, prefix, base, ignore_cleanup_errors=True) as path:
+            yield path
+
+    def _sweep(self) -> None:
+        used = {METADATA} if self.result else set()
+        if self.result:
+            used.update(f"{path}/{METADATA}" for path in self.result.nodes)
+            for path, array in self.result.arrays.items():
+                used.update(f"{path}/{array.key(index)}" for index in array.chunks)
+        unused = [entry.name for entry in self.output.files() if entry.name not in used]
+        self.lock.confirm()
+        self.output.delete_files([name for name in unused if _is_our_kind(name)])
+
+    def _undo_half_a_swap(self) -> None:
+        previous = str(self.folder / "previous")
+        if not self.is_inside and os.path.isdir(previous) and not self.output.children():
+            os.rename(previous, str(self.output))
+
+    def _read_marker(self) -> dict[str, Any]:
+        if (content := (self.folder / _MARKER).read()) is None:
+            return {}
+        try:
+            return dict(json.loads(content))
+        except (ValueError, TypeError):
+            return {"in_place": True}
+
+    def _mark(self, marker: dict[str, Any]) -> None:
+        self.lock.confirm()
+        (self.folder / _MARKER).write(as_json(marker), durable=True)
+        self.marker = marker
+
+
+ROW_ARRAYS = (
+    "scores",
+    "ids",
+    "labels",
+    "reconstruction",
+    "reconstruction_error",
+    "t2",
+    "prediction",
+)
+
+
+def _is_our_kind(name: str) -> bool:
+    """Files that a user has put into a result are not ours to sweep."""
+    top = name.partition("/")[0]
+    return top in (*ROW_ARRAYS, "model", "input") or top.startswith(f"{METADATA}.")
+
+
+def _exchange(first: str, second: str) -> bool:
+    """Swap two folders in one step, if the system can: Linux can, though not on NFS or Lustre."""
+    rename = getattr(ctypes.CDLL(None, use_errno=True), "renameat2", None)
+    if rename is None:
+        return False
+    here = _AT_WORKING_DIRECTORY
+    if rename(here, os.fsencode(first), here, os.fsencode(second), _RENAME_EXCHANGE) == 0:
+        return True
+    if (code := ctypes.get_errno()) in (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP):
+        return False
+    raise OSError(code, os.strerror(code), second)
