@@ -111,12 +111,10 @@ class S3Server(Service):
             "server",
             f"-dir={self.folder}",
             *("-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false"),
-            *("-master.volumeSizeLimitMB=1024", "-volume.max=8"),
+            *("-master.volumeSizeLimitMB=64", "-volume.max=64"),
             *("-s3", "-s3.port.iceberg=0", f"-s3.config={self.folder / 's3.json'}"),
             *(f"-{name}={port}" for name, port in ports.items()),
             *(f"-{part}.localSocket={self.folder / part}.socket" for part in ("s3", "filer")),
-            # A new server holds writes for 15 s before it makes a bucket's second volume.
-            WEED_MASTER_VOLUME_GROWTH_COPY_1="1",
         )
 
     def fresh(self):
@@ -132,6 +130,7 @@ class S3Server(Service):
                 time.sleep(0.2)
 
         self.await_that(accepts_a_write, "the first write to S3")
+        self.await_that(accepts_a_write, "the second, which a server under 15 s old holds back")
 
 
 class Slurm(Service):

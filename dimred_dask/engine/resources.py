@@ -1,4 +1,4 @@
-"""The cores and memory that this process may use: its allocation, which may be less than the host."""
+"""The cores and memory that this process may use: its allocation, not the whole host."""
 
 import math
 import os
