@@ -2,8 +2,10 @@
 
 from dimred_dask.engine.dataset import Dataset
 from dimred_dask.engine.resources import usable_cores, usable_memory
+from dimred_dask.engine.roster import roster_of
 from dimred_dask.engine.runtime import Footprint, current
 from dimred_dask.engine.scratch import block_bytes
+from dimred_dask.engine.tasks import active_client
 from dimred_dask.errors import InputError
 
 BASELINE = 300_000_000
@@ -31,7 +33,11 @@ def tasks_at_once(data: Dataset, footprint: Footprint) -> int:
     """As many as the cores and the budget allow; a budget too small for one is refused."""
     reserve(peak_bytes(data, footprint, 1))
     wanted = (current().workers or usable_cores()) * (_READS_PER_CORE if data.matrix.remote else 1)
-    spare = budget() - BASELINE - footprint.held - _LIVE_SUMMARIES * footprint.summary
+    room = budget()
+    if not data.matrix.in_memory and (client := active_client()) is not None:
+        wanted, limit = roster_of(client).room()  # on a cluster, the answer is for each worker
+        room = min(room, limit or room)
+    spare = room - BASELINE - footprint.held - _LIVE_SUMMARIES * footprint.summary
     return max(1, min(wanted, spare // max(1, task_bytes(data, footprint))))
 
 

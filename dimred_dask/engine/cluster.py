@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import re
 import signal
 import threading
 import time
@@ -21,6 +22,7 @@ from dimred_dask.errors import InputError, RunError
 _QUEUE_WAIT_SECONDS = 1800.0
 _CONNECT_SECONDS = 30.0
 _LEAST_SHARE = 1_000_000_000
+_ADDRESS = r"^(tcp|tls)://\S+:\d{1,5}$"
 _FORMS = (
     "threads, local, a scheduler's address such as tcp://host:8786, or a mapping with one of "
     "address, scheduler_file, slurm, pbs, sge and lsf"
@@ -54,7 +56,7 @@ class ClusterSpec(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
     local: bool = False
-    address: str | None = Field(None, pattern=r"^(tcp|tls)://\S+:\d{1,5}$")
+    address: str | None = Field(None, pattern=_ADDRESS)
     scheduler_file: Path | None = None
     slurm: Queue | None = None
     pbs: Queue | None = None
@@ -66,11 +68,13 @@ class ClusterSpec(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _from_text(cls, value: Any) -> Any:
+        if value in [{kind: None} for kind in QUEUES]:  # YAML's `slurm:` with nothing under it
+            return {kind: {} for kind in value}
         if not isinstance(value, str):
             return value
         if value.lower() in ("threads", "local"):
             return {"local": value.lower() == "local"}
-        if "://" in value:
+        if re.match(_ADDRESS, value):
             return {"address": value}
         raise ValueError(f"{value!r} is not a cluster; write {_FORMS}")
 
