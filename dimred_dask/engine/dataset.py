@@ -184,7 +184,9 @@ class Dataset:
 
     def where(self, keep: Callable[[Block], np.ndarray]) -> Dataset:
         """Lazily leave out rows. They keep their numbers, and `shape` still counts them."""
-        return self.then(Stage(partial(_filter_block, keep), self.shape[1], self.dtype, self.density))
+        return self.then(
+            Stage(partial(_filter_block, keep), self.shape[1], self.dtype, self.density)
+        )
 
     def with_values(self, values: np.ndarray) -> Dataset:
         """The same rows, with these features in memory. Rows of NaN are the ones left out."""

@@ -33,7 +33,11 @@ class Tiles(Matrix):
     read_overhead = 1.0
 
     def __init__(
-        self, row_edges: np.ndarray, column_edges: np.ndarray, dtype: np.dtype, density: float | None
+        self,
+        row_edges: np.ndarray,
+        column_edges: np.ndarray,
+        dtype: np.dtype,
+        density: float | None,
     ) -> None:
         self.row_edges: np.ndarray = row_edges
         self.column_edges: np.ndarray = column_edges
@@ -114,7 +118,9 @@ def block_bytes(data: Dataset) -> int:
     if not is_awkward(data):
         return int(data.block_rows * data.row_bytes)
     widest = int(np.diff(_panel_edges(data)).max())
-    return int(max(data.block_rows * widest * data.matrix.cell_bytes, data.ideal_rows * data.row_bytes))
+    return int(
+        max(data.block_rows * widest * data.matrix.cell_bytes, data.ideal_rows * data.row_bytes)
+    )
 
 
 def in_row_blocks(data: Dataset, at_once: int) -> Dataset:
@@ -156,5 +162,7 @@ def _in_place(region: Region, values: Array) -> tuple[Region, Array]:
     return region, values
 
 
-def _write_piece(tiles: Tiles, piece: Callable[..., Any], _: None, region: Region, values: Array) -> Any:
+def _write_piece(
+    tiles: Tiles, piece: Callable[..., Any], _: None, region: Region, values: Array
+) -> Any:
     return tiles.write(*piece(region, values))

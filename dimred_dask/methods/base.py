@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection
-from dataclasses import dataclass, fields
+from copy import copy
+from dataclasses import dataclass, fields, is_dataclass
 from functools import cache
 from typing import Any, ClassVar, Self, get_type_hints
 
@@ -61,7 +62,9 @@ class Method(ABC):
 
     def outputs(self, values: Array, include: Collection[str]) -> dict[str, Array]:
         """`scores`, and each name in `include`, with one entry for each row."""
-        scores = self.project(values)
+        return self.outputs_of_scores(self.project(values), include)
+
+    def outputs_of_scores(self, scores: Array, include: Collection[str]) -> dict[str, Array]:
         found = {"scores": scores}
         if "reconstruction" in include:
             found["reconstruction"] = self.reconstruct(scores)
@@ -72,7 +75,7 @@ class Method(ABC):
     @property
     def score_variance(self) -> np.ndarray:
         """The variance of each score over the training rows."""
-        return self.state["explained_variance_"]
+        return self.explained_variance_  # type: ignore[attr-defined]
 
     def projection_footprint(self, data: Dataset, n_components: int) -> Footprint:
         """What `outputs` needs for a block of `data`, beyond what it returns."""
@@ -80,7 +83,7 @@ class Method(ABC):
 
     def learn(self, data: Dataset) -> Dataset:
         """Fit to `data`, and return its scores, which are lazy unless they came for free."""
-        self.check_parameters()
+        self.checked_parameters()
         self.check_data(data)
         plan = self.plan(data)
         for name in self.state:
@@ -95,12 +98,21 @@ class Method(ABC):
 
     def scores(self, data: Dataset) -> Dataset:
         """The lazy scores of `data`."""
+        self.check_width(data)
+        return data.map(self.snapshot().project, self.n_components_, score_dtype(data.dtype))
+
+    def check_width(self, data: Dataset) -> None:
         if data.shape[1] != self.n_features_in_:
             raise InputError(
                 f"X has {data.shape[1]} features, but {type(self).__name__} is expecting "
                 f"{self.n_features_in_} features as input."
             )
-        return data.map(self.project, self.n_components_, score_dtype(data.dtype))
+
+    def snapshot(self) -> Self:
+        """A copy for lazy work: a later fit does not change it, and it travels without a summary."""
+        copied = copy(self)
+        vars(copied).pop("summary_", None)
+        return copied
 
     def describe_input(self, data: Dataset) -> None:
         self.n_features_in_ = data.shape[1]
@@ -121,10 +133,26 @@ class Method(ABC):
             if getattr(data, option) is not None and option not in self.uses:
                 raise InputError(f"{self.name} cannot use input.{option}; remove that key.")
 
-    def check_parameters(self) -> None:
+    def check_same_input(self, other: Self) -> None:
+        """Refuse to merge models whose parameters or features differ."""
+        for name, value in self.parameters.items():
+            if not np.array_equal(value, other.parameters[name]):
+                raise InputError(
+                    f"The models differ in {name} ({value} and {other.parameters[name]}), "
+                    "so they cannot be merged."
+                )
+        for name in ("n_features_in_", "feature_names_in_", "feature_weights_", "preparation_"):
+            if not _same(self.state.get(name), other.state.get(name)):
+                raise InputError(
+                    f"The models differ in their {name.strip('_').replace('_', ' ')}, so they "
+                    "cannot be merged. Fit every part to the same columns, with the same options."
+                )
+
+    def checked_parameters(self) -> Any:
+        """The parameters as validated, such as "all" for None."""
         given = {name: _plain(value) for name, value in self.parameters.items()}
         try:
-            self.schema().model_validate(given)
+            return self.schema().model_validate(given)
         except ValidationError as error:
             name = error.errors()[0]["loc"][0]
             reasons = dict.fromkeys(
@@ -169,3 +197,13 @@ class Method(ABC):
 
 def _plain(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
+
+
+def _same(left: Any, right: Any) -> bool:
+    if is_dataclass(left) and is_dataclass(right):
+        left, right = ([getattr(one, f.name) for f in fields(one)] for one in (left, right))
+    if isinstance(left, dict) and isinstance(right, dict):
+        left, right = list(left.items()), list(right.items())
+    if isinstance(left, list | tuple) and isinstance(right, list | tuple):
+        return len(left) == len(right) and all(map(_same, left, right))
+    return np.array_equal(left, right)

@@ -1,7 +1,7 @@
 """The few operations that differ between NumPy, SciPy sparse and CuPy arrays."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,6 +12,7 @@ Array: TypeAlias = Any
 
 TILE_ROWS = 4096
 TILE_CELLS = 1 << 22
+GPU_TILE_CELLS = 1 << 27
 
 
 def is_sparse(values: Any) -> bool:
@@ -59,13 +60,22 @@ def score_dtype(dtype: DTypeLike) -> np.dtype:
     return np.dtype(np.float64 if dtype.kind == "f" and dtype.itemsize >= 8 else np.float32)
 
 
-def tile_rows(width: int, cells: int = TILE_CELLS) -> int:
+def tile_rows(width: int, cells: int = TILE_CELLS, like: Array = None) -> int:
     """Rows in a tile: few enough to stay in cache and to keep float32 sums short."""
+    if on_gpu(like):
+        return max(1, GPU_TILE_CELLS // max(width, 1))
     return max(1, min(TILE_ROWS, cells // max(width, 1)))
 
 
 def spans(length: int, step: int) -> Iterator[slice]:
     return (slice(start, min(start + step, length)) for start in range(0, length, step))
+
+
+def by_tiles(rows_to_rows: Callable[[Array], Array], values: Array, step: int) -> Array:
+    """Apply a row map to `step` rows at a time, to bound what it allocates."""
+    if values.shape[0] <= step:
+        return rows_to_rows(values)
+    return stack([rows_to_rows(values[span]) for span in spans(values.shape[0], step)])
 
 
 def row_keys(rows: np.ndarray, seed: int) -> np.ndarray:

@@ -1,0 +1,157 @@
+"""Dask arrays as input, and datasets as Dask arrays."""
+
+import uuid
+import weakref
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+
+from dimred_dask.engine.budget import budget, tasks_at_once
+from dimred_dask.engine.dataset import Dataset
+from dimred_dask.engine.matrix import ALL, Matrix, as_csr, overlaps
+from dimred_dask.engine.runtime import current
+from dimred_dask.engine.scratch import in_row_blocks
+from dimred_dask.engine.tasks import Region, Task, Work, one_blas_thread
+from dimred_dask.numerics.arrays import Array, is_sparse, stack
+
+_MOST_TASKS_IN_A_GRAPH = 2048
+_datasets: weakref.WeakValueDictionary[str, Dataset] = weakref.WeakValueDictionary()
+
+
+class DaskMatrix(Matrix):
+    """A two-dimensional Dask array of dense or SciPy sparse chunks."""
+
+    read_overhead = 2.0  # a chunk, what it was made from, and the joined block
+
+    def __init__(self, array: da.Array, density: float | None = None) -> None:
+        if np.isnan(array.shape).any():
+            array = array.copy().compute_chunk_sizes()
+        self.array: Any = array
+        self.shape, self.dtype = (int(array.shape[0]), int(array.shape[1])), array.dtype
+        self.row_edges: np.ndarray = np.cumsum((0, *array.chunks[0]))
+        self.column_edges: np.ndarray = np.cumsum((0, *array.chunks[1]))
+        if density is None and is_sparse(array._meta):
+            first = array.blocks[int(np.argmax(array.chunks[0])), 0].compute()
+            density = first.nnz / max(1, first.shape[0] * first.shape[1])
+        self.density = density
+
+    def read(self, rows: slice, columns: slice = ALL) -> Array:
+        return dask.compute(self._region(self.array.to_delayed(), (rows, columns)))[0]
+
+    def transposed(self) -> Matrix:
+        return DaskMatrix(self.array.T, self.density)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Tasks get their chunks from the graph, so the array never travels with them."""
+        return {**vars(self), "array": None}
+
+    def results(
+        self, work: Work, tasks: Sequence[Task], at_once: int, client: Any
+    ) -> Iterator[Any]:
+        """Run the tasks as part of the array's graph.
+
+        Whatever chunks share, such as a mean, is computed once for each graph, so a graph takes
+        as many tasks as there is room for results.
+        """
+        chunks = self.array.to_delayed()
+        step = dask.delayed(partial(_step, work), name=f"step-{uuid.uuid4().hex}", traverse=False)
+        size = budget() // 8 // max(1, current().footprint.summary)
+        size = min(max(size, at_once), _MOST_TASKS_IN_A_GRAPH)
+        where = {"scheduler": client or "threads", "num_workers": at_once}
+        for start in range(0, len(tasks), size):
+            ends = []
+            for task in tasks[start : start + size]:
+                result = None
+                for region in task:
+                    result = dask.delayed(_call)(step, result, region, self._region(chunks, region))
+                ends.append(result)
+            with one_blas_thread():
+                finished = list(dask.compute(*ends, optimize_graph=False, **where))
+            while finished:
+                yield finished.pop(0)
+
+    def _region(self, chunks: np.ndarray, region: Region) -> Any:
+        down = list(overlaps(self.row_edges, region[0]))
+        across = list(overlaps(self.column_edges, region[1]))
+        grid = [[chunks[row, column] for column, _, _ in across] for row, _, _ in down]
+        parts = [[part for _, part, _ in touched] for touched in (down, across)]
+        return dask.delayed(partial(_join, *parts, self.dtype))(grid)
+
+
+def to_dask(data: Dataset) -> da.Array:
+    """The values of `data`, block by block."""
+    name = f"dimred-{uuid.uuid4().hex}"
+    laid_out = in_row_blocks(data, tasks_at_once(data, current().footprint))
+    matrix, spans = laid_out.matrix, laid_out.spans
+    shared = dask.delayed(laid_out, name=f"{name}-dataset", traverse=False)
+    meta = np.empty((0, 0), data.dtype)
+    if data.density is not None:
+        from scipy.sparse import csr_array
+
+        meta = csr_array(meta)
+    if not spans:
+        return da.empty(data.shape, dtype=data.dtype)
+    chunks = tuple(span.stop - span.start for span in spans), (data.shape[1],)
+    if isinstance(matrix, DaskMatrix):
+        stored = [matrix.array.rechunk((chunks[0], -1))]
+    else:
+        stored = []
+    array = da.map_blocks(_block, shared, *stored, chunks=chunks, meta=meta, name=name)
+    _datasets[array.name] = data
+    vars(laid_out)["origin"] = data  # the graph keeps the dataset alive, and so findable
+    return array
+
+
+def dataset_of(array: da.Array) -> Dataset | None:
+    """The dataset whose `array` this is, if any."""
+    return _datasets.get(array.name)
+
+
+def _block(data: Dataset, *stored: Array, block_id: tuple[int, int]) -> Array:
+    span = slice(*data.edges[block_id[0] : block_id[0] + 2].tolist())
+    with one_blas_thread():
+        values = _plain(stored[0], data.matrix.dtype) if stored else data.matrix.read(span)
+        block = data.block(span, values)
+    values = block.spread(block.values)
+    return values if data.density is None else as_csr(values)
+
+
+def _join(
+    down: list[slice], across: list[slice], dtype: np.dtype, grid: list[list[Array]]
+) -> Array:
+    return stack(
+        [
+            stack(
+                [
+                    _cut(_plain(c, dtype), rows, columns)
+                    for c, columns in zip(line, across, strict=True)
+                ],
+                axis=1,
+            )
+            for line, rows in zip(grid, down, strict=True)
+        ]
+    )
+
+
+def _cut(chunk: Array, rows: slice, columns: slice) -> Array:
+    whole = chunk.shape == (rows.stop - rows.start, columns.stop - columns.start)
+    return chunk if whole else chunk[rows, columns]
+
+
+def _plain(chunk: Array, dtype: np.dtype) -> Array:
+    if is_sparse(chunk):
+        return as_csr(chunk).astype(dtype, copy=False)
+    return np.ma.filled(chunk, np.nan) if np.ma.is_masked(chunk) else np.asarray(chunk, dtype)
+
+
+def _step(work: Work, so_far: Any, region: Region, values: Array) -> Any:
+    with one_blas_thread():
+        return work.step(so_far, region, values)
+
+
+def _call(step: Any, *arguments: Any) -> Any:
+    return step(*arguments)

@@ -1,0 +1,134 @@
+"""The scikit-learn face that every method is given."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.exceptions import NotFittedError
+
+from dimred_dask.engine.dataset import Dataset
+from dimred_dask.engine.verbs import collect
+from dimred_dask.errors import InputError
+from dimred_dask.estimators.inputs import as_dataset, is_lazy, one_for_each
+from dimred_dask.methods.base import Method
+from dimred_dask.numerics.arrays import Array, score_dtype
+from dimred_dask.sources import conform
+
+
+class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, Method):
+    """X is a NumPy, SciPy sparse, pandas, Dask or Zarr array, or a dataset: samples by features."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        cls.__doc__ = cls.__doc__ or cls.__bases__[-1].__doc__
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Fit to `X`, reading it a block at a time."""
+        self.learn(self._training(X, y))
+        return self
+
+    def fit_transform(self, X: Any, y: Any = None, **weights: Any) -> Any:
+        """Fit to `X` and return its scores."""
+        return delivered(self.learn(self._training(X, y, **weights)), like=X)
+
+    def transform(self, X: Any) -> Any:
+        """The scores of `X`: a lazy Dask array for chunked input, else a NumPy array."""
+        return delivered(self.scores(self._conformed(X)), like=X)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "n_components_" in vars(self) and "n_features_in_" in vars(self)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.target_tags.required = "labels" in self.uses
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.n_components_
+
+    def _training(
+        self, X: Any, y: Any, sample_weight: Any = None, feature_weights: Any = None
+    ) -> Dataset:
+        data = as_dataset(X)
+        data = data if data.stages else data.checked()
+        return self._with_targets(data, y, sample_weight, feature_weights)
+
+    def _with_targets(
+        self, data: Dataset, y: Any, sample_weight: Any, feature_weights: Any
+    ) -> Dataset:
+        rows, features = data.shape
+        if "labels" in self.uses and y is not None:
+            data = replace(data, labels=one_for_each(y, rows, "y"))
+        if "labels" in self.uses and data.labels is None:
+            raise InputError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+        if sample_weight is not None:
+            weights = one_for_each(sample_weight, rows, "sample_weight").astype(float)
+            data = replace(data, weights=weights)
+        if feature_weights is not None:
+            weights = one_for_each(feature_weights, features, "feature_weights", "feature").astype(
+                float
+            )
+            if not (np.isfinite(weights) & (weights >= 0)).all():
+                raise InputError("feature_weights must be finite, and 0 or more.")
+            data = replace(data, feature_weights=weights)
+        return data
+
+    def _conformed(self, X: Any) -> Dataset:
+        self._check_fitted()
+        return self._matched(X)
+
+    def _matched(self, X: Any) -> Dataset:
+        """New data, with the columns and the preprocessing of the training data."""
+        data = conform(as_dataset(X), self.preparation_)
+        self.check_width(data)
+        return data
+
+    def _check_fitted(self) -> None:
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+
+
+class Weighted(Estimator):
+    """An estimator whose rows and features may have weights."""
+
+    def fit(
+        self, X: Any, y: Any = None, sample_weight: Any = None, feature_weights: Any = None
+    ) -> Self:
+        """Fit to `X`. A row of weight 2 counts twice; a feature's weight multiplies it once scaled."""
+        self.learn(self._training(X, y, sample_weight, feature_weights))
+        return self
+
+
+class Invertible(Estimator):
+    """An estimator that maps scores back."""
+
+    def inverse_transform(self, X: Any) -> Any:
+        """The rows that have the scores `X`, in the input's units."""
+        self._check_fitted()
+        scores = as_dataset(X)
+        if scores.shape[1] != self.n_components_:
+            raise InputError(
+                f"X has {scores.shape[1]} columns, and the model {self.n_components_} components."
+            )
+        self.reconstruct(np.empty((0, self.n_components_)))  # refuse now what would fail lazily
+        back = partial(_in_input_units, self.snapshot().reconstruct, self.preparation_)
+        return delivered(scores.map(back, self.n_features_in_, score_dtype(scores.dtype)), like=X)
+
+
+def delivered(data: Dataset, like: Any) -> Any:
+    return data.array if is_lazy(like) else collect(data)
+
+
+def _in_input_units(
+    reconstruct: Callable[[Array], Array], preparation: Any, scores: Array
+) -> Array:
+    rows = reconstruct(scores)
+    return rows if preparation is None else preparation.restore(rows)

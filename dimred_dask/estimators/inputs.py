@@ -1,0 +1,87 @@
+"""What callers hand to an estimator, as a dataset."""
+
+import sys
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_array
+
+from dimred_dask.engine.dataset import Dataset
+from dimred_dask.engine.matrix import InMemory
+from dimred_dask.errors import InputError
+
+
+def as_dataset(X: Any) -> Dataset:
+    """A dataset as it is; anything else as a bare one, with no stages."""
+    if isinstance(X, Dataset):
+        return X
+    if type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind in "fiub" and X.size:
+        return Dataset(InMemory(_native(X)))
+    if _is(X, "xarray", "DataArray"):
+        return as_dataset(X.data)
+    if _is(X, "dask.dataframe", "DataFrame"):
+        return replace(as_dataset(X.to_dask_array(lengths=True)), names=_names(X))
+    if _is(X, "zarr", "Array") or _is(X, "h5py", "Dataset") or _is(X, "dask.array", "Array"):
+        return _chunked(X)
+    if np.ma.is_masked(X) and not _is(X, "pandas", "DataFrame"):
+        X = X.astype(float).filled(np.nan)
+    values = check_array(X, accept_sparse=True, ensure_all_finite=False, input_name="X")
+    return Dataset(InMemory(_native(values)), names=_names(X))
+
+
+def is_lazy(X: Any) -> bool:
+    """Whether results for `X` are Dask arrays rather than NumPy's."""
+    if _is(X, "xarray", "DataArray"):
+        X = X.data
+    lazy = (
+        ("dask.array", "Array"),
+        ("dask.dataframe", "DataFrame"),
+        ("zarr", "Array"),
+        ("h5py", "Dataset"),
+    )
+    return isinstance(X, Dataset) or any(_is(X, *kind) for kind in lazy)
+
+
+def one_for_each(values: Any, length: int, name: str, each: str = "row") -> np.ndarray:
+    """Labels or weights, in memory."""
+    values = np.asarray(values)
+    if values.ndim == 2 and values.shape[1] == 1 and name == "y":
+        values = values[:, 0]
+    if values.shape != (length,):
+        raise InputError(
+            f"{name} has shape {values.shape}, and needs one value for each {each}: ({length},)."
+        )
+    return values
+
+
+def _chunked(X: Any) -> Dataset:
+    import dask.array as da
+
+    from dimred_dask.engine.lazy import DaskMatrix, dataset_of
+
+    if X.ndim != 2 or X.dtype.kind not in "fiub":
+        raise InputError(
+            f"X must hold real numbers, samples by features, but it has shape {X.shape} and type "
+            f"{X.dtype}. Reshape your data, or read it with open_dataset."
+        )
+    if isinstance(X, da.Array):
+        return dataset_of(X) or Dataset(DaskMatrix(X))
+    return Dataset(DaskMatrix(da.from_array(X, name=False)))
+
+
+def _native(values: Any) -> Any:
+    if values.dtype.kind == "f" and values.dtype.itemsize > 8:
+        return values.astype(np.float64)
+    return values if values.dtype.isnative else values.astype(values.dtype.newbyteorder("="))
+
+
+def _names(X: Any) -> np.ndarray | None:
+    columns = list(getattr(X, "columns", ()))
+    named = columns and all(isinstance(name, str) for name in columns)
+    return np.array(columns, dtype=object) if named else None
+
+
+def _is(X: Any, module: str, name: str) -> bool:
+    """`isinstance`, without importing a library that the caller has not."""
+    return isinstance(X, getattr(sys.modules.get(module), name, ()))

@@ -1,0 +1,170 @@
+"""What the kernel methods share: their parameters, the kernel, and the choice of landmarks."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import Field, PlainValidator
+
+from dimred_dask.engine.dataset import Dataset
+from dimred_dask.engine.device import to_device
+from dimred_dask.engine.runtime import Footprint, notice
+from dimred_dask.engine.sampling import Sample, sample
+from dimred_dask.errors import InputError
+from dimred_dask.methods.base import Method
+from dimred_dask.methods.parameters import Count, Positive, Seed
+from dimred_dask.methods.solvers.covariance import scatter_footprint
+from dimred_dask.methods.solvers.problem import scale_columns
+from dimred_dask.numerics import landmarks as choose
+from dimred_dask.numerics.arrays import Array, dense, is_sparse, tile_rows
+from dimred_dask.numerics.kernels import SHIFT_INVARIANT, Kernel, KernelFeatures, automatic_gamma
+
+_WAYS = ("pivoted", "uniform", "kmeans")
+_WIDEST_DENSE = 4096
+PILOT_ROWS = 2048
+
+
+def _check_landmarks(value: Any) -> Any:
+    if isinstance(value, str) and value in _WAYS:
+        return value
+    try:
+        points = np.asarray(dense(value), dtype=np.float64)
+    except (TypeError, ValueError):
+        points = np.empty(0)
+    if points.ndim != 2 or not points.size or not np.isfinite(points).all():
+        raise ValueError("must be pivoted, uniform, kmeans, or a table of finite points, one a row")
+    return value
+
+
+Landmarks = Annotated[
+    Any,
+    PlainValidator(
+        _check_landmarks,
+        json_schema_input_type=Literal["pivoted", "uniform", "kmeans"] | list[list[float]],
+    ),
+]
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class KernelMethod(Method):
+    kernel: Literal["rbf", "poly", "sigmoid", "laplacian", "cosine", "linear"] = "rbf"
+    gamma: Positive | Literal["auto"] = "auto"
+    degree: Annotated[Count, Field(le=100)] = 3
+    coef0: Annotated[float, Field(allow_inf_nan=False)] = 1.0
+    n_landmarks: Count = 1024
+    landmarks: Landmarks = "pivoted"
+    standardize: bool = False
+    random_state: Seed = 0
+
+    def landmark_count(self, data: Dataset) -> int:
+        """The most landmarks that a fit to `data` will have."""
+        if isinstance(self.landmarks, str):
+            return min(self.n_landmarks, data.shape[0])
+        count, width = np.shape(self.landmarks)
+        if width != data.shape[1]:
+            raise InputError(f"The landmarks have {width} features, and the input {data.shape[1]}.")
+        return count
+
+    def kernel_footprint(self, data: Dataset, n_components: int) -> Footprint:
+        """For choosing the landmarks and summing the scatter of the kernel with them."""
+        count, width, drawn = self.landmark_count(data), data.shape[1], self._sample_size(data)
+        row = _sample_row_bytes(data)
+        summing = scatter_footprint(count, data.block_rows, n_components)
+        rows_in_a_tile = (
+            24 * width * min(data.block_rows, tile_rows(width, 1024 * max(width, 4096)))
+        )
+        choosing = drawn * (3 * row + (8 * count + 6000 if self.landmarks == "pivoted" else 0))
+        return Footprint(
+            task=summing.task + (rows_in_a_tile if _held_densely(data) else 0),
+            summary=summing.summary,
+            held=int(summing.summary + (drawn + 3 * count) * row),
+            solve=int(max(choosing, summing.solve + 2 * summing.summary)),
+        )
+
+    def projection_footprint(self, data: Dataset, n_components: int) -> Footprint:
+        count = self.landmark_count(data)
+        held = 3 * count * _sample_row_bytes(data) + 16 * count * n_components
+        return Footprint(task=96 << 20, held=int(held))
+
+    def choose_landmarks(self, data: Dataset) -> Sample:
+        """In one pass, set `kernel_`, `gamma_` and `landmarks_`. Return the sample that was drawn.
+
+        With no more rows than `n_landmarks`, they are all landmarks, in their order.
+        """
+        drawn = sample(data, self._sample_size(data), self.random_state)
+        columns = scale_columns(
+            drawn and drawn.columns, self.standardize, data.feature_weights, data.dtype
+        )
+        assert drawn is not None
+        moments = columns.moments
+        self.mean_, self.scale_, self.n_samples_ = moments.mean, columns.scale, moments.weight
+        centred = self.standardize or self.kernel in SHIFT_INVARIANT
+        centre = self.mean_ if centred else np.zeros_like(self.mean_)
+        if isinstance(self.gamma, str):
+            mean, variance = (
+                (self.mean_ - centre) * columns.factors,
+                columns.squares / moments.weight,
+            )
+            self.gamma_ = automatic_gamma(self.kernel, mean, variance)
+        else:
+            self.gamma_ = float(self.gamma)
+        self.kernel_ = Kernel(
+            self.kernel, self.gamma_, int(self.degree), float(self.coef0), centre, columns.factors
+        )
+        values = dense(drawn.values) if _held_densely(data) else drawn.values
+        self.landmarks_ = self._landmarks(drawn, values)
+        return drawn
+
+    def is_exact(self, drawn: Sample) -> bool:
+        return isinstance(self.landmarks, str) and drawn.population <= self.n_landmarks
+
+    def kernel_features(self) -> KernelFeatures:
+        """The row map from x to its kernel with the landmarks."""
+        return KernelFeatures(self.kernel_, self.landmarks_)
+
+    def among_landmarks(self) -> Array:
+        """K_mm, on the device in use."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            matrix = self.kernel_features()(to_device(self.landmarks_))
+        if not np.isfinite(matrix).all():
+            raise InputError(f"The {self.kernel} kernel overflows. Lower gamma, or standardize.")
+        return matrix
+
+    def _landmarks(self, drawn: Sample, values: Array) -> Array:
+        if not isinstance(self.landmarks, str):
+            return np.array(dense(self.landmarks), dtype=np.float64)
+        chosen = np.arange(min(self.n_landmarks, len(drawn.rows)))
+        if self.is_exact(drawn) or self.landmarks == "uniform":
+            pass
+        elif self.landmarks == "kmeans":
+            if is_sparse(values):
+                raise InputError(
+                    f"kmeans landmarks take sparse data of up to {_WIDEST_DENSE:,} features. "
+                    "Use pivoted or uniform."
+                )
+            return choose.kmeans(self.kernel_, values, self.n_landmarks, self.random_state)
+        elif self.kernel_.is_indefinite:
+            notice(f"This {self.kernel} kernel is indefinite, so its landmarks are uniform.")
+        else:
+            with np.errstate(over="ignore", invalid="ignore"):
+                pivots = choose.pivoted(
+                    self.kernel_, to_device(values), self.n_landmarks, self.random_state
+                )
+            chosen = pivots if len(pivots) else chosen
+        return values[chosen[np.argsort(drawn.rows[chosen])]]
+
+    def _sample_size(self, data: Dataset) -> int:
+        """Enough rows to find rare clusters in, at a cost well below that of a pass."""
+        count = self.landmark_count(data)
+        searched = isinstance(self.landmarks, str) and self.landmarks != "uniform"
+        wanted = min((1 << 23) // count, 1 << 15) if searched else PILOT_ROWS
+        affordable = int((64 << 20) / _sample_row_bytes(data))
+        return min(data.shape[0], max(min(wanted, affordable), count * (2 if searched else 1)))
+
+
+def _held_densely(data: Dataset) -> bool:
+    return data.density is None or data.shape[1] <= _WIDEST_DENSE
+
+
+def _sample_row_bytes(data: Dataset) -> float:
+    return max(8.0, data.shape[1] * (8 if _held_densely(data) else 12 * (data.density or 0)))

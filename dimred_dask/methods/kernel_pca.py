@@ -1,0 +1,217 @@
+"""Kernel PCA on landmarks, which is exact when every row is one."""
+
+from collections.abc import Collection
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from dimred_dask.engine.dataset import Dataset
+from dimred_dask.engine.device import to_device
+from dimred_dask.engine.runtime import log, notice
+from dimred_dask.errors import InputError
+from dimred_dask.methods.base import Plan
+from dimred_dask.methods.kernel_method import PILOT_ROWS, KernelMethod
+from dimred_dask.methods.parameters import Components, NonNegative
+from dimred_dask.methods.solvers.kernel import KernelProblem, wanted_count
+from dimred_dask.methods.solvers.preimage import fit_preimage
+from dimred_dask.numerics.arrays import Array, beside, by_tiles, score_dtype, tile_rows, to_host
+from dimred_dask.numerics.eigen import signs
+from dimred_dask.numerics.kernels import KernelFeatures
+from dimred_dask.numerics.nystrom import CUTOFF, KernelAxes, about_the_origin, exact_axes, whitener
+from dimred_dask.numerics.precision import EPS, is_double
+
+_LARGE_APPROXIMATION_ERROR = 0.2
+
+
+@dataclass(eq=False, repr=False)
+class KernelPCA(KernelMethod):
+    """Kernel PCA of any number of rows, by the Nyström method.
+
+    Parameters
+    ----------
+    n_components : int, float or "all"
+        How many components, or a share (below 1) of the variance that the landmarks capture.
+    kernel : {"rbf", "poly", "sigmoid", "laplacian", "cosine", "linear"}
+        With `gamma`, `degree` and `coef0` as in scikit-learn. "auto" takes gamma from the spread.
+    n_landmarks : int
+        With no more rows than this, the result is exact kernel PCA.
+    landmarks : {"pivoted", "uniform", "kmeans"} or array of shape (n_landmarks, n_features)
+    standardize : bool
+    fit_inverse_transform : bool
+        Spend one more pass on learning pre-images, with ridge penalty `alpha`.
+    random_state : int
+
+    Attributes
+    ----------
+    explained_variance_, explained_variance_ratio_, eigenvalues_ : (n_components,)
+    landmarks_ : (n_landmarks, n_features), in the input's units
+    gamma_ : float
+    approximation_error_ : float
+        The share of the kernel's trace that the landmarks miss.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_moons
+    >>> from dimred_dask import KernelPCA
+    >>> KernelPCA(2, gamma=15).fit_transform(make_moons(100)[0]).shape
+    (100, 2)
+    """
+
+    name = "kernel_pca"
+    uses = frozenset({"weights", "feature_weights"})
+    offers = frozenset({"reconstruction", "reconstruction_error", "t2"})
+
+    n_components: Components = "all"
+    _: KW_ONLY
+    fit_inverse_transform: bool = False
+    alpha: NonNegative = 1.0
+
+    def plan(self, data: Dataset) -> Plan:
+        wanted, count = self.checked_parameters().n_components, self.landmark_count(data)
+        exact = isinstance(self.landmarks, str) and count == data.shape[0]
+        if isinstance(wanted, int) and wanted > count and not exact:
+            raise InputError(
+                f"n_components is {wanted}, but {count} landmarks give at most {count} components. "
+                "Raise n_landmarks, or ask for fewer."
+            )
+        kept = min(wanted, count) if isinstance(wanted, int) else count
+        footprint = self.kernel_footprint(data, kept)
+        if self.fit_inverse_transform:
+            summary = 8 * (count + kept) * (count + kept + data.shape[1])
+            task = footprint.task + summary + 16 * data.block_rows * kept
+            footprint = replace(
+                footprint, summary=summary, task=task, solve=footprint.solve + summary
+            )
+        estimated = frozenset(() if isinstance(wanted, int) else ("n_components",))
+        passes = 2 - exact + self.fit_inverse_transform
+        return Plan("exact" if exact else "nystrom", passes, kept, footprint, estimated)
+
+    def _learn(self, data: Dataset, plan: Plan) -> None:
+        wanted = self.checked_parameters().n_components
+        count = wanted if isinstance(wanted, int) else None
+        drawn = self.choose_landmarks(data)
+        among, pilot = self.among_landmarks(), drawn.values[:PILOT_ROWS]
+        if self.is_exact(drawn):
+            weights = None if drawn.weights is None else drawn.weights[np.argsort(drawn.rows)]
+            axes, self.precision_ = exact_axes(among, weights, count), "exact"
+            trace = float(np.average(to_host(among.diagonal()), weights=weights)) * self.n_samples_
+        else:
+            whitening = whitener(among, self.kernel_.is_indefinite, at_least=count or 1)
+            if not whitening.shape[1]:
+                raise self._flat_kernel()
+            problem = KernelProblem(self.kernel_features(), whitening, wanted)
+            axes, trace, self.precision_ = problem.solve(data, pilot)
+            if self.kernel_.is_indefinite:
+                axes = about_the_origin(axes, among, whitening)
+        anchors = self._adopt(axes, among, trace, wanted)
+        self._report(axes, trace, wanted, exact=self.is_exact(drawn))
+        self.projects_in_float32_ = False
+        if not is_double(data.dtype) and not self.is_exact(drawn):
+            self.projects_in_float32_ = self._float32_projects_well(to_device(pilot))
+        if self.fit_inverse_transform:
+            variance, project = self.explained_variance_, self.snapshot().project
+            self.preimage_ = fit_preimage(data, project, anchors, variance, self.mean_, self.alpha)
+
+    def project(self, values: Array) -> Array:
+        narrow = self.projects_in_float32_ and not is_double(values.dtype)
+        scores = self._scores(values, np.float32 if narrow else np.float64)
+        return scores.astype(score_dtype(values.dtype), copy=False)
+
+    def reconstruct(self, scores: Array) -> Array:
+        if "preimage_" not in self.state:
+            raise InputError(
+                "This kernel_pca model has no way back to the input. "
+                "Fit it with fit_inverse_transform set to true."
+            )
+        return self.preimage_(scores)
+
+    def outputs(self, values: Array, include: Collection[str]) -> dict[str, Array]:
+        if "reconstruction_error" not in include:
+            return super().outputs(values, include)
+        # The kernel is evaluated once, in float64, for the scores and for the distance to the mean.
+        both = self._through(values, np.c_[self.coefficients_, self.mean_coefficients_], np.float64)
+        scores = both[:, :-1] - beside(both, self.offsets_)
+        centred = self.kernel_.diagonal(values) - 2 * both[:, -1] + self.mean_square_
+        error, dtype = np.maximum(centred - (scores**2).sum(axis=1), 0), score_dtype(values.dtype)
+        found = self.outputs_of_scores(scores.astype(dtype), include)
+        return {**found, "reconstruction_error": error.astype(dtype)}
+
+    def _scores(self, values: Array, dtype: type) -> Array:
+        scores = self._through(values, self.coefficients_, dtype)
+        scores -= beside(scores, self.offsets_, dtype)
+        return scores
+
+    def _through(self, values: Array, coefficients: np.ndarray, dtype: type) -> Array:
+        each = partial(_times, self.kernel_features(), beside(values, coefficients, dtype))
+        cells = max(1 << 18, 256 * len(coefficients))
+        return by_tiles(each, values, tile_rows(len(coefficients), cells, like=values))
+
+    def _float32_projects_well(self, rows: Array) -> bool:
+        with np.errstate(all="ignore"):
+            apart = self._scores(rows, np.float32) - self._scores(rows, np.float64)
+        return bool(
+            (to_host(np.abs(apart).max(axis=0)) <= 1e-4 * self.explained_variance_**0.5).all()
+        )
+
+    def _adopt(
+        self, axes: KernelAxes, among: Array, trace: float, wanted: Components
+    ) -> np.ndarray:
+        """Cut what is only rounding, fix the signs, and return the landmarks' scores."""
+        count = wanted_count(axes, wanted)
+        noise = max(CUTOFF * axes.values[0], 16 * EPS * abs(trace))
+        kept = int((axes.values[:count] > noise).sum())
+        if not kept:
+            raise self._flat_kernel()
+        if kept < (wanted if isinstance(wanted, int) else 0):
+            notice(
+                f"The centred kernel has rank {kept} to within rounding, so {kept} components are kept."
+            )
+        coefficients, offsets = axes.coefficients[:, :kept], axes.offsets[:kept]
+        anchors = to_host(among @ beside(among, coefficients)) - offsets
+        flips = signs(anchors.T)
+        self.n_components_, self.eigenvalues_ = kept, axes.values[:kept].copy()
+        self.explained_variance_ = self.eigenvalues_ / (self.n_samples_ - 1)
+        self.explained_variance_ratio_ = self.eigenvalues_ / axes.captured
+        self.coefficients_, self.offsets_ = coefficients * flips, offsets * flips
+        self.mean_coefficients_, self.mean_square_ = axes.mean_coefficients, float(axes.mean_square)
+        self.cutoff_ = CUTOFF
+        return anchors * flips
+
+    def _report(self, axes: KernelAxes, trace: float, wanted: Components, exact: bool) -> None:
+        covered = axes.captured + self.n_samples_ * self.mean_square_
+        missed = 0.0 if exact or trace == 0 else float(np.clip(1 - covered / trace, 0, 1))
+        self.approximation_error_ = missed
+        rbf_like = self.kernel in ("rbf", "laplacian")
+        if rbf_like and self.eigenvalues_[0] < 2 and self.n_samples_ > 20 and axes.captured > 10:
+            notice(
+                f"The kernel is degenerate: with gamma {self.gamma_:.3g} no two rows are alike, "
+                "so the components mean little. Lower gamma, or set it to auto."
+            )
+        elif rbf_like and axes.captured < 1e-3 * trace and missed < 1e-3:
+            notice(
+                f"The kernel is degenerate: with gamma {self.gamma_:.3g} all rows are alike, "
+                "so this is close to linear PCA. Raise gamma, or set it to auto."
+            )
+        if missed > _LARGE_APPROXIMATION_ERROR:
+            notice(
+                f"The {self.landmarks_.shape[0]:,} landmarks miss {missed:.0%} of the kernel's trace, so "
+                "later components may be poor. Raise n_landmarks" + ", or lower gamma." * rbf_like
+            )
+        if isinstance(wanted, float):
+            whole = self.eigenvalues_.sum() / (axes.captured + missed * trace)
+            notice(
+                f"{self.n_components_} components reach {wanted:.1%} of the variance in feature space "
+                f"that the landmarks capture, which is about {whole:.1%} of all of it."
+            )
+        log.info("%d landmarks miss %.2g of the kernel's trace", self.landmarks_.shape[0], missed)
+
+    def _flat_kernel(self) -> InputError:
+        return InputError(
+            f"The {self.kernel} kernel is the same for all rows, so there is no variance to explain. "
+            "Check that the rows differ; then change gamma, or set standardize."
+        )
+
+
+def _times(features: KernelFeatures, coefficients: Array, values: Array) -> Array:
+    return features(values, coefficients.dtype) @ coefficients

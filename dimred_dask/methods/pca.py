@@ -1,0 +1,270 @@
+"""Principal component analysis, exact for any shape."""
+
+from collections.abc import Collection
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import reduce as fold
+from operator import add
+from typing import Literal, Self
+
+import numpy as np
+
+from dimred_dask.engine.dataset import Dataset
+from dimred_dask.engine.runtime import notice, using
+from dimred_dask.errors import InputError
+from dimred_dask.methods.base import Method, Plan
+from dimred_dask.methods.parameters import Components, Seed
+from dimred_dask.methods.solvers import SOLVERS, cheapest, covariance, krylov
+from dimred_dask.methods.solvers.problem import Axes, Problem, needed_factors
+from dimred_dask.numerics.arrays import Array, beside, by_tiles, is_sparse, score_dtype, tile_rows
+from dimred_dask.numerics.centring import Centred
+from dimred_dask.numerics.eigen import signs
+from dimred_dask.numerics.moments import DIAGONAL, FLOAT32, FLOAT64, QR, Moments
+from dimred_dask.numerics.precision import amplification, suffices
+
+
+@dataclass(eq=False, repr=False)
+class PCA(Method):
+    """Principal component analysis of data of any size, equal to a float64 SVD.
+
+    Parameters
+    ----------
+    n_components : int, float or "all"
+        How many components, or the share of the variance (below 1) that they must reach.
+    standardize : bool
+        Divide each feature by its standard deviation (with n − 1).
+    whiten : bool
+        Scale the scores to unit variance.
+    solver : {"auto", "covariance", "gram", "krylov"}
+        All give the same answer. Only a "covariance" model can be merged or updated.
+    random_state : int
+        Seeds the start of the "krylov" solver.
+
+    Attributes
+    ----------
+    components_ : (n_components, n_features)
+    mean_, scale_, feature_weights_ : (n_features,)
+    explained_variance_, explained_variance_ratio_, singular_values_ : (n_components,)
+    noise_variance_, n_samples_ : float
+
+    Examples
+    --------
+    >>> from dimred_dask import PCA
+    >>> PCA(1).fit([[3, -3], [-3, 3], [1, 1], [-1, -1]]).explained_variance_
+    array([12.])
+    """
+
+    name = "pca"
+    uses = frozenset({"weights", "feature_weights"})
+    offers = frozenset({"reconstruction", "reconstruction_error", "t2"})
+
+    n_components: Components = "all"
+    _: KW_ONLY
+    standardize: bool = False
+    whiten: bool = False
+    solver: Literal["auto", "covariance", "gram", "krylov"] = "auto"
+    random_state: Seed = 0
+
+    def plan(self, data: Dataset) -> Plan:
+        problem = self._problem(data)
+        if isinstance(problem.n_components, int) and problem.n_components > min(data.shape):
+            raise InputError(
+                f"n_components is {problem.n_components}, but {data.shape[0]:,} rows of "
+                f"n_features={data.shape[1]} have at most {min(data.shape)} components. Ask for fewer."
+            )
+        solver = cheapest(data, problem) if self.solver == "auto" else self.solver
+        passes = {"covariance": 1, "gram": 3, "krylov": 6}[solver]
+        count = krylov.first_count(problem) if solver == "krylov" else problem.most
+        estimated = {"passes"} if solver == "krylov" else set()
+        estimated |= set() if isinstance(problem.n_components, int) else {"n_components"}
+        footprint = SOLVERS[solver].footprint(data, problem)
+        return Plan(solver, passes, count, footprint, frozenset(estimated))
+
+    def _learn(self, data: Dataset, plan: Plan) -> np.ndarray | None:
+        problem = self._problem(data)
+        return self._adopt(SOLVERS[plan.solver].solve(data, problem), problem, plan.solver)
+
+    def learn_more(self, data: Dataset) -> None:
+        """Add rows to the fit, exactly as if they had been there from the start."""
+        self.checked_parameters()
+        self.check_data(data, fewest_rows=1)
+        earlier = self._summary() if self.state else None
+        rows = data.shape[0] + self.state.get("n_rows_", 0)
+        problem = replace(self._problem(data), shape=(rows, data.shape[1]))
+        if earlier is not None:
+            problem = replace(problem, feature_weights=self.feature_weights_)
+        # Rows that are too few for the components so far may matter once more have come.
+        exact = rows <= data.shape[1] or (earlier is not None and earlier.rung == QR)
+        with using(footprint=covariance.footprint(data, problem)):
+            if "components_" in self.state or not self._hold_back(data, earlier, problem):
+                axes = covariance.climb(data, problem, QR if exact else FLOAT64, earlier)
+                self._adopt(axes, problem, "covariance", report_rank=rows > data.shape[1])
+        if earlier is None:
+            self.describe_input(data)
+
+    def _hold_back(self, data: Dataset, earlier: Moments | None, problem: Problem) -> bool:
+        """Keep first batches that have no variance yet, such as a single row, without a solve."""
+        parts = [part for part in (earlier, covariance.summed(data, DIAGONAL)) if part]
+        if not parts or (fold(add, parts).weight > 1 and fold(add, parts).squares.any()):
+            return False
+        self.summary_ = fold(add, [part for part in (earlier, covariance.summed(data, QR)) if part])
+        self.n_rows_, self.feature_weights_ = problem.shape[0], problem.feature_weights
+        return True
+
+    @classmethod
+    def merged(cls, parts: list[Self]) -> Self:
+        first = parts[0]
+        for part in parts[1:]:
+            first.check_same_input(part)
+        union = cls.restore(first.parameters, first.state)
+        dtype = min((np.dtype(part.input_dtype_) for part in parts), key=_precision)
+        shape = sum(part.n_rows_ for part in parts), first.n_features_in_
+        wanted = first.n_components or "all"
+        problem = Problem(wanted, first.standardize, first.feature_weights_, dtype, shape)
+        summary = fold(add, (part._summary() for part in parts))
+        union._adopt(covariance.axes_of(summary, problem), problem, "covariance")
+        return union
+
+    def project(self, values: Array) -> Array:
+        scores = by_tiles(self._project_tile, values, self._tile_rows(values))
+        if self.whiten:
+            scores /= beside(scores, np.sqrt(self.explained_variance_), scores.dtype)
+        return scores.astype(score_dtype(values.dtype), copy=False)
+
+    def reconstruct(self, scores: Array) -> Array:
+        lengths = np.sqrt(self.explained_variance_) if self.whiten else 1.0
+        dtype = score_dtype(scores.dtype)
+        rows = (scores * beside(scores, lengths, dtype)) @ beside(scores, self.components_, dtype)
+        if (factors := needed_factors(self.factors_)) is not None:
+            rows *= beside(rows, np.divide(1, factors, where=factors != 0, out=0 * factors), dtype)
+        rows += beside(rows, self.mean_)
+        return rows
+
+    def outputs(self, values: Array, include: Collection[str]) -> dict[str, Array]:
+        found = super().outputs(values, include)
+        if "reconstruction_error" in include:
+            errors = by_tiles(self._residual_tile, values, self._tile_rows(values))
+            found["reconstruction_error"] = errors.astype(found["scores"].dtype)
+        return found
+
+    @property
+    def score_variance(self) -> np.ndarray:
+        return np.ones(self.n_components_) if self.whiten else self.explained_variance_
+
+    def log_likelihood(self, values: Array) -> Array:
+        """Of each row, under probabilistic PCA (Tipping and Bishop, 1999), as one column."""
+        found = self.outputs(values, ("t2", "reconstruction_error"))
+        factors, noise = self.factors_[self.factors_ != 0], self.noise_variance_
+        left = len(factors) - self.n_components_ if noise > 0 else 0
+        misfit = found["t2"] + (found["reconstruction_error"] / noise if left else 0)
+        volume = np.log(2 * np.pi * self.explained_variance_).sum() - np.log(factors**2).sum()
+        volume += left * np.log(2 * np.pi * noise) if left else 0
+        return (-(misfit.astype(np.float64) + volume) / 2)[:, None]
+
+    def _centred(self, values: Array) -> Centred:
+        dtype = np.promote_types(values.dtype, np.float32)
+        return Centred.of(values, self.mean_, needed_factors(self.factors_), dtype)
+
+    def _project_tile(self, values: Array) -> Array:
+        return self._centred(values).times(self.components_.T)
+
+    def _residual_tile(self, values: Array) -> Array:
+        tile = self._centred(values)
+        scores = tile.times(self.components_.T)
+        if is_sparse(values):
+            return np.maximum(tile.squared_norms() - (scores**2).sum(axis=1), 0)
+        left = tile.explicit()
+        left -= scores @ beside(scores, self.components_, scores.dtype)
+        return np.einsum("ij,ij->i", left, left)
+
+    def _tile_rows(self, values: Array) -> int:
+        if is_sparse(values):
+            return max(1, values.shape[0])
+        # A tile that stays in the nearest cache, unless it would be dwarfed by the components.
+        fewest = min(4 * self.n_components_, tile_rows(values.shape[1]))
+        return max(fewest, tile_rows(values.shape[1], 1 << 17, like=values))
+
+    def _problem(self, data: Dataset) -> Problem:
+        wanted = self.checked_parameters().n_components
+        return Problem(
+            wanted,
+            self.standardize,
+            data.feature_weights,
+            data.dtype,
+            data.shape,
+            self.random_state,
+        )
+
+    def _summary(self) -> Moments:
+        if self.summary_.rung == DIAGONAL:
+            raise InputError(
+                f"This model was fitted by the {self.solver_} solver, which keeps no covariance to "
+                "add to. Fit it with solver: covariance."
+            )
+        return self.summary_
+
+    def _adopt(
+        self, axes: Axes, problem: Problem, solver: str, report_rank: bool = True
+    ) -> np.ndarray | None:
+        """Cut what is only rounding, fix the signs, and set the fitted attributes."""
+        columns, noise = axes.columns, problem.noise(axes)
+        if solver == "covariance":
+            noise = noise + _unresolved(axes, problem)
+        kept = np.flatnonzero(axes.values > noise)
+        if not len(kept):
+            raise InputError(f"The data varies by no more than the rounding of {problem.dtype}.")
+        asked = (
+            problem.n_components if isinstance(problem.n_components, int) else min(problem.shape)
+        )
+        short = len(kept) < (len(axes.values) if isinstance(problem.n_components, float) else asked)
+        if short and report_rank:
+            notice(
+                f"The centred data has rank {len(kept)} to within its rounding, "
+                f"so {len(kept)} components are kept."
+            )
+        values, total, freedom = (
+            axes.values[kept],
+            columns.squares.sum(),
+            columns.moments.weight - 1,
+        )
+        precise = problem.dtype.kind != "f" or problem.dtype.itemsize > 4
+        self.components_ = axes.vectors.T[kept].astype(float if precise else np.float32, copy=False)
+        flips = signs(self.components_)
+        self.components_ *= flips[:, None]
+        self.n_components_, self.solver_, self.summary_ = len(kept), solver, columns.moments
+        self.mean_, self.scale_, self.factors_ = (
+            columns.moments.mean,
+            columns.scale,
+            columns.factors,
+        )
+        self.feature_weights_ = problem.feature_weights
+        self.explained_variance_ = values / freedom
+        self.explained_variance_ratio_ = values / total
+        self.singular_values_ = np.sqrt(values)
+        left = 0 if short else min(problem.shape) - len(kept)
+        self.noise_variance_ = float(max(total - values.sum(), 0) / freedom / left) if left else 0.0
+        self.n_samples_, self.n_rows_ = columns.moments.weight, problem.shape[0]
+        self.input_dtype_ = problem.dtype.name
+        if axes.scores is None:
+            return None
+        lengths = np.sqrt(self.explained_variance_) if self.whiten else 1.0
+        return (axes.scores[:, kept] * flips / lengths).astype(score_dtype(problem.dtype))
+
+
+def _precision(dtype: np.dtype) -> int:
+    return dtype.itemsize if dtype.kind == "f" else 6
+
+
+def _unresolved(axes: Axes, problem: Problem) -> np.ndarray | float:
+    """The noise in a summary that was made on too low a rung for these axes and cannot be redone."""
+    rung, squares = axes.columns.moments.rung, axes.columns.squares
+    if suffices(rung, covariance.rung_for(axes, problem)):
+        return 0.0
+    noise = 1e-6 * (squares @ axes.vectors**2) if rung == FLOAT32 else 1e-15 * axes.values[0]
+    clear = axes.values > noise
+    worst = amplification(axes.values[clear], axes.vectors[:, clear], squares)
+    error = 1e-6 * worst if rung == FLOAT32 else 1e-15 * axes.values[0] / axes.values[clear][-1]
+    notice(
+        f"A {rung} summary limits the accuracy: the smallest eigenvalues kept may be off by "
+        f"{error:.0e} of their size. Fit all of the data at once to do better."
+    )
+    return noise

@@ -1,0 +1,94 @@
+"""Tall data: one pass sums the d × d scatter, on the lowest rung that keeps the promise."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from dimred_dask.engine.dataset import Block, Dataset
+from dimred_dask.engine.runtime import Footprint
+from dimred_dask.engine.sampling import head
+from dimred_dask.engine.verbs import reduce
+from dimred_dask.methods.solvers.problem import Axes, Problem
+from dimred_dask.numerics.arrays import tile_rows
+from dimred_dask.numerics.eigen import top_eigenpairs
+from dimred_dask.numerics.moments import FLOAT32, FLOAT64, QR, Moments, moments_of
+from dimred_dask.numerics.precision import is_double, rung_needed, suffices
+
+_PILOT_ROWS = 2048
+_WORTH_A_PILOT = 4e9  # multiply-adds; below this, float64 is done before a pilot would be
+
+
+def footprint(data: Dataset, problem: Problem) -> Footprint:
+    return scatter_footprint(data.shape[1], data.block_rows, problem.most)
+
+
+def scatter_footprint(width: int, block_rows: int, count: int) -> Footprint:
+    """For a pass that sums a scatter of `width` columns, and then finds `count` of its axes."""
+    square = 8 * width**2
+    tile = 8 * width * min(block_rows, tile_rows(width, max(1 << 22, 1024 * width)))
+    return Footprint(
+        task=square + 2 * tile, summary=square, solve=square * (2 if 4 * count < width else 5)
+    )
+
+
+def solve(data: Dataset, problem: Problem) -> Axes:
+    return climb(data, problem, _first_rung(data, problem))
+
+
+def climb(data: Dataset, problem: Problem, rung: str, earlier: Moments | None = None) -> Axes:
+    """Sum the scatter on `rung`, and again higher up if the answer shows that it has to be."""
+    while True:
+        moments = summed(data, rung)
+        if earlier is not None:
+            moments = earlier if moments is None else earlier + moments
+        axes = axes_of(moments, problem)
+        needed = rung_for(axes, problem)
+        if suffices(rung, needed) or suffices(axes.columns.moments.rung, needed):
+            return axes
+        rung = FLOAT64 if rung == FLOAT32 else QR
+
+
+def summed(data: Dataset, rung: str) -> Moments | None:
+    moments = reduce(data, partial(_summarise, rung), title=f"covariance ({rung})")
+    return moments and moments.on_host()
+
+
+def axes_of(moments: Moments | None, problem: Problem) -> Axes:
+    columns = problem.columns(moments)
+    moments, live = columns.moments, np.flatnonzero(columns.squares)
+    factors = columns.factors[live]
+    if moments.rung == QR:
+        _, singular, rows = np.linalg.svd(moments.products[:, live] * factors, full_matrices=False)
+        values, found = singular**2, rows.T
+    else:
+        scatter = moments.products
+        if len(live) < len(scatter) or (factors != 1).any():
+            scatter = scatter[np.ix_(live, live)]
+            scatter *= factors
+            scatter *= factors[:, None]
+        values, found = top_eigenpairs(scatter, problem.most)
+    count = min(problem.count(values, columns), len(values))
+    vectors = np.zeros((len(columns.squares), count))
+    vectors[live] = found[:, :count]
+    return Axes(columns, values[:count], vectors)
+
+
+def rung_for(axes: Axes, problem: Problem) -> str:
+    return rung_needed(axes.values, axes.vectors, axes.columns.squares, problem.dtype)
+
+
+def _first_rung(data: Dataset, problem: Problem) -> str:
+    rows, width = data.shape
+    small = rows * width**2 < _WORTH_A_PILOT or rows < 4 * _PILOT_ROWS
+    if small or is_double(data.dtype) or (data.density or 1) < 0.15:
+        return FLOAT64
+    pilot = moments_of(head(data, _PILOT_ROWS), rung=FLOAT32)
+    if pilot is None or not pilot.squares.any() or not np.isfinite(pilot.squares).all():
+        return FLOAT64
+    plain = replace(problem, feature_weights=None, dtype=np.dtype(np.float64))
+    return FLOAT32 if rung_for(axes_of(pilot, plain), problem) == FLOAT32 else FLOAT64
+
+
+def _summarise(rung: str, block: Block) -> Moments | None:
+    return moments_of(block.values, block.weights, rung)

@@ -1,0 +1,50 @@
+"""Wide data: the n × n Gram matrix, summed over blocks of columns."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from dimred_dask.engine.dataset import Dataset
+from dimred_dask.engine.runtime import Footprint
+from dimred_dask.methods.solvers.covariance import scatter_footprint
+from dimred_dask.methods.solvers.problem import Axes, Problem
+from dimred_dask.methods.solvers.sides import Features
+from dimred_dask.numerics.eigen import top_eigenpairs
+from dimred_dask.numerics.precision import is_double, rung_needed, suffices
+from dimred_dask.numerics.products import FLOAT32, FLOAT64, QR
+
+
+def footprint(data: Dataset, problem: Problem) -> Footprint:
+    rows, width = data.shape
+    return replace(
+        scatter_footprint(rows, width, problem.most), held=axes_bytes(data, problem.most)
+    )
+
+
+def axes_bytes(data: Dataset, count: int) -> int:
+    """The axes, twice while their parts are joined, and some vectors for the columns' scaling."""
+    return data.shape[1] * (2 * count * (8 if is_double(data.dtype) else 4) + 96)
+
+
+def solve(data: Dataset, problem: Problem) -> Axes:
+    side = Features(data, problem)
+    # Only the top few of a spectrum are likely to be safe in float32.
+    few = 8 * problem.most < side.size and not is_double(data.dtype) and data.density is None
+    rung = FLOAT32 if few and fits_float32(side.columns.squares) else FLOAT64
+    while True:
+        gram = side.gram(rung)
+        if rung == QR:
+            _, singular, rows = np.linalg.svd(gram, full_matrices=False)
+            values, vectors = singular**2, rows.T
+        else:
+            values, vectors = top_eigenpairs(gram, problem.most)
+        count = min(problem.count(values, side.columns), len(values))
+        values, vectors = values[:count], vectors[:, :count]
+        if rung == QR or suffices(rung, rung_needed(values, vectors, gram.diagonal(), data.dtype)):
+            return side.axes(values, vectors, rung)
+        rung = FLOAT64 if rung == FLOAT32 else QR
+
+
+def fits_float32(squares: np.ndarray) -> bool:
+    """Whether products of data with these sums of squares neither overflow nor vanish."""
+    return bool(squares.max() > 1e-16 and squares.sum() < 1e30)

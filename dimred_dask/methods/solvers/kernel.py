@@ -1,0 +1,101 @@
+"""The pass of kernel PCA, on the cheapest rung that keeps the promise."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from dimred_dask.engine.dataset import Block, Dataset
+from dimred_dask.engine.device import to_device
+from dimred_dask.engine.verbs import reduce
+from dimred_dask.numerics.arrays import Array, beside, to_host
+from dimred_dask.numerics.eigen import count_for_share
+from dimred_dask.numerics.kernels import KernelFeatures
+from dimred_dask.numerics.moments import FLOAT32, FLOAT64, Moments, moments_of
+from dimred_dask.numerics.nystrom import KernelAxes, Whitened, axes_of
+from dimred_dask.numerics.precision import FLOAT32_AMPLIFICATION, amplification, is_double
+
+WHITENED = "whitened"
+"""The top rung: each tile is whitened before it is multiplied, at three times the arithmetic."""
+
+_WORTH_A_PILOT = 12  # times the pilot's rows
+_AGREEMENT = 1e-5
+
+
+@dataclass(frozen=True)
+class KernelProblem:
+    features: KernelFeatures
+    whitener: Array
+    n_components: int | float | str
+
+    def solve(self, data: Dataset, pilot: Array) -> tuple[KernelAxes, float, str]:
+        """The axes, the sum of k(x, x) over all rows, and the rung that was needed."""
+        rung = self._first_rung(data, pilot)
+        while True:
+            whitened = Whitened(self.features, self.whitener) if rung == WHITENED else None
+            each = partial(_summarise, self.features, whitened, rung)
+            moments, trace = reduce(data, each, _add, title=f"kernel ({rung})")
+            axes = self._axes(moments, rung)
+            if (needed := self._rung_needed(axes, moments, rung, data.dtype)) == rung:
+                return axes, trace, rung
+            rung = needed
+
+    def _axes(self, moments: Moments, rung: str) -> KernelAxes:
+        count = self.n_components if isinstance(self.n_components, int) else None
+        return axes_of(moments, self.whitener, count, whitened=rung == WHITENED)
+
+    def _rung_needed(self, axes: KernelAxes, moments: Moments, rung: str, dtype: np.dtype) -> str:
+        if rung == WHITENED:
+            return rung
+        count = wanted_count(axes, self.n_components)
+        growth = amplification(
+            axes.values[:count], axes.coefficients[:, :count], to_host(moments.squares)
+        )
+        if rung == FLOAT32 and growth <= FLOAT32_AMPLIFICATION:
+            return rung
+        # In float32 the growth itself may be wrong, so float64 is tried before the top rung.
+        return (
+            FLOAT64 if rung == FLOAT32 or growth <= (1e6 if is_double(dtype) else 1e9) else WHITENED
+        )
+
+    def _first_rung(self, data: Dataset, pilot: Array) -> str:
+        """Try the rungs on a sample. The conditioning of K_mm alone does not predict them."""
+        if data.shape[0] < _WORTH_A_PILOT * pilot.shape[0]:
+            return WHITENED if self.n_components == "all" else FLOAT64
+        pilot = to_device(pilot)
+        wide = moments_of(pilot, None, FLOAT64, self.features)
+        assert wide is not None
+        reference = self._axes(wide, FLOAT64)
+        if (
+            is_double(data.dtype)
+            or self._rung_needed(reference, wide, FLOAT32, data.dtype) != FLOAT32
+        ):
+            return self._rung_needed(reference, wide, FLOAT64, data.dtype)
+        narrow = moments_of(pilot, None, FLOAT32, self.features)
+        assert narrow is not None
+        tried, count = self._axes(narrow, FLOAT32), wanted_count(reference, self.n_components)
+        agree = np.allclose(tried.values[:count], reference.values[:count], _AGREEMENT, 0)
+        same_trace = np.isclose(tried.captured, reference.captured, 100 * _AGREEMENT, 0)
+        return FLOAT32 if agree and same_trace else FLOAT64
+
+
+def wanted_count(axes: KernelAxes, n_components: int | float | str) -> int:
+    if isinstance(n_components, float):
+        return min(len(axes.values), count_for_share(axes.values, axes.captured, n_components))
+    return len(axes.values)
+
+
+def _summarise(
+    features: KernelFeatures, whitened: Whitened | None, rung: str, block: Block
+) -> tuple[Moments, float] | None:
+    precision = FLOAT32 if rung == FLOAT32 else FLOAT64
+    moments = moments_of(block.values, block.weights, precision, whitened or features)
+    if moments is None:
+        return None
+    diagonal = features.kernel.diagonal(block.values)
+    weights = 1.0 if block.weights is None else beside(diagonal, block.weights)
+    return moments, float((diagonal * weights).sum())
+
+
+def _add(left: tuple[Moments, float], right: tuple[Moments, float]) -> tuple[Moments, float]:
+    return left[0] + right[0], left[1] + right[1]

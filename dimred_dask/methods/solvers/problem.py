@@ -1,0 +1,100 @@
+"""What PCA asks of a solver, and what it gets back."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dimred_dask.errors import InputError
+from dimred_dask.numerics.eigen import count_for_share
+from dimred_dask.numerics.moments import Moments
+from dimred_dask.numerics.precision import EPS, rounding_squares
+
+
+@dataclass(frozen=True)
+class Columns:
+    """How each column is centred and scaled, and what it then holds."""
+
+    moments: Moments
+    scale: np.ndarray
+    factors: np.ndarray
+    """The feature's weight over its scale; 0 for a column that adds nothing."""
+    squares: np.ndarray
+    """The sum of squares after scaling."""
+    rounding: np.ndarray
+    """How much of `squares` may be the input's own rounding."""
+
+
+@dataclass(frozen=True)
+class Axes:
+    """Principal axes, with eigenvalues of the scatter, before any is cut for rank."""
+
+    columns: Columns
+    values: np.ndarray
+    vectors: np.ndarray
+    """Features by axes."""
+    scores: np.ndarray | None = None
+
+
+@dataclass(frozen=True)
+class Problem:
+    n_components: int | float | str
+    standardize: bool
+    feature_weights: np.ndarray | None
+    dtype: np.dtype
+    shape: tuple[int, int]
+    seed: int = 0
+
+    @property
+    def most(self) -> int:
+        """An upper bound on the axes wanted. Centring takes one from the rows' rank."""
+        rank = max(1, min(self.shape[0] - 1, self.shape[1]))
+        return min(self.n_components, rank) if isinstance(self.n_components, int) else rank
+
+    def count(self, values: np.ndarray, columns: Columns) -> int:
+        """How many axes are wanted, given the largest eigenvalues; maybe more than those."""
+        if not isinstance(self.n_components, float):
+            return self.most
+        return min(self.most, count_for_share(values, columns.squares.sum(), self.n_components))
+
+    def columns(self, moments: Moments | None) -> Columns:
+        columns = scale_columns(moments, self.standardize, self.feature_weights, self.dtype)
+        if not columns.squares.any():
+            raise InputError("Every feature is constant, so there is no variance to explain.")
+        return columns
+
+    def noise(self, axes: Axes) -> np.ndarray:
+        """For each axis, the eigenvalue that rounding alone could give it."""
+        rounding = np.array([axes.columns.rounding @ vector**2 for vector in axes.vectors.T])
+        return self.noise_floor(rounding, axes.values[0])
+
+    def noise_floor(self, rounding: np.ndarray, largest: float) -> np.ndarray:
+        piled_up = max(1.0, self.shape[1] / self.shape[0])  # many columns' noise in few rows
+        return rounding * piled_up + (30 * EPS) ** 2 * largest
+
+
+def scale_columns(
+    moments: Moments | None, standardize: bool, feature_weights: np.ndarray | None, dtype: np.dtype
+) -> Columns:
+    if moments is None or moments.weight <= 1:
+        raise InputError(
+            f"The rows in use count as {moments.weight if moments else 0:g} in all, and a variance "
+            "needs more than 1 sample. Weights are frequencies, and dropped rows do not count."
+        )
+    moments = moments.on_host()
+    squares = moments.squares
+    if not np.isfinite(squares).all():
+        raise InputError(
+            f"Column {np.isfinite(squares).argmin()} is too large to square in float64. Rescale it."
+        )
+    rounding = rounding_squares(squares, moments.mean, moments.weight, dtype)
+    varies = squares > rounding
+    scale = np.where(varies & standardize, np.sqrt(moments.variance), 1.0)
+    factors = np.where(varies, 1 / scale, 0.0) if standardize else np.ones_like(scale)
+    if feature_weights is not None:
+        factors = factors * feature_weights
+    return Columns(moments, scale, factors, squares * factors**2, rounding * factors**2)
+
+
+def needed_factors(factors: np.ndarray) -> np.ndarray | None:
+    """None where multiplying would change nothing."""
+    return None if (factors == 1).all() else factors

@@ -1,0 +1,88 @@
+"""The top of a symmetric spectrum, from a matrix or from its products with blocks of vectors."""
+
+from collections.abc import Callable, Iterator
+from itertools import islice
+
+import numpy as np
+
+from dimred_dask.numerics.arrays import Array, beside, namespace, on_gpu, to_host
+
+_ALL_AT_ONCE = 640
+_ITERATE_FROM = 1400
+
+
+def top_eigenpairs(matrix: Array, count: int | None = None) -> tuple[np.ndarray, Array]:
+    """The `count` largest eigenvalues, descending, and their vectors as columns."""
+    size = len(matrix)
+    count = size if count is None else min(count, size)
+    if size >= _ITERATE_FROM and 16 * (count + 16) <= size:
+        start = np.random.default_rng(0).standard_normal((size, count + 16))
+        steps = ritz_pairs(lambda block: to_host(matrix @ beside(matrix, block)), start)
+        for values, vectors, residuals in islice(steps, size // (2 * start.shape[1])):
+            wanted = values[:count]
+            if (residuals[:count] <= np.maximum(1e-10 * wanted, 1e-14 * values[0])).all():
+                return wanted, beside(matrix, vectors[:, :count])
+    if size <= _ALL_AT_ONCE or 4 * count > size or on_gpu(matrix):
+        values, vectors = namespace(matrix).linalg.eigh(matrix)
+    else:
+        from scipy.linalg import eigh
+
+        values, vectors = eigh(matrix, subset_by_index=(size - count, size - 1))
+        if len(values) < count:  # LAPACK's bisection can miss members of a tight cluster
+            values, vectors = np.linalg.eigh(matrix)
+    return to_host(values)[::-1][:count], vectors[:, ::-1][:, :count].copy()
+
+
+def basis_capacity(block: int) -> int:
+    return max(3 * block, min(8 * block, 576))
+
+
+def ritz_pairs(
+    multiply: Callable[[np.ndarray], np.ndarray], start: np.ndarray
+) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """Block Krylov iteration with thick restarts, which the caller stops.
+
+    After each product it yields as many Ritz values, vectors and residual norms as `start` has
+    columns. It ends only when its basis fills the space, where the pairs are exact.
+    """
+    size, block = start.shape
+    capacity = min(size, basis_capacity(block))
+    basis, images = np.empty((size, capacity), order="F"), np.empty((size, capacity), order="F")
+    used, fresh, rng = 0, np.linalg.qr(start)[0], np.random.default_rng(0)
+    while True:
+        new = slice(used, used + fresh.shape[1])
+        basis[:, new], images[:, new], used = fresh, multiply(fresh), new.stop
+        known, mapped = basis[:, :used], images[:, :used]
+        values, rotation = np.linalg.eigh(known.T @ mapped)
+        values, rotation = values[::-1], rotation[:, ::-1].copy()
+        vectors = known @ rotation[:, :block]
+        residuals = mapped @ rotation[:, :block] - vectors * values[:block]
+        yield values[:block], vectors, np.linalg.norm(residuals, axis=0)
+        if used == size:
+            return
+        # A trace of noise gives new directions where the products have run out of them.
+        fresh = images[:, new][:, : size - used] / (values[0] or 1.0)
+        fresh = fresh + 1e-18 * rng.standard_normal(fresh.shape)
+        for _ in range(2):
+            fresh = np.linalg.qr(fresh - known @ (known.T @ fresh))[0]
+        if used + fresh.shape[1] > capacity:
+            used = max(block, capacity - 2 * block)
+            basis[:, :used], images[:, :used] = (
+                known @ rotation[:, :used],
+                mapped @ rotation[:, :used],
+            )
+
+
+def signs(vectors: np.ndarray) -> np.ndarray:
+    """For each row, the sign that makes positive its first entry within 1e-4 of the largest."""
+    found = np.ones(len(vectors), vectors.dtype)
+    for index, vector in enumerate(vectors):
+        sizes = np.abs(vector)
+        if vector[(sizes >= (1 - 1e-4) * sizes.max()).argmax()] < 0:
+            found[index] = -1
+    return found
+
+
+def count_for_share(values: np.ndarray, total: float, share: float) -> int:
+    """How many of the descending `values` reach `share` of `total`; one more than all if none do."""
+    return int(np.cumsum(np.maximum(values, 0)).searchsorted(share * total * (1 - 1e-12))) + 1

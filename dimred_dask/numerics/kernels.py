@@ -1,0 +1,140 @@
+"""The six kernels, between rows and a fixed set of points."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from dimred_dask.numerics.arrays import Array, beside, dense, is_sparse, namespace, on_gpu
+from dimred_dask.numerics.centring import Centred
+
+SHIFT_INVARIANT = ("rbf", "laplacian", "linear")  # the last, once it is centred
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A kernel as scikit-learn defines it, of the rows `(x - centre) * factors`."""
+
+    name: str
+    gamma: float
+    degree: int
+    coef0: float
+    centre: np.ndarray
+    factors: np.ndarray
+
+    @property
+    def is_indefinite(self) -> bool:
+        return self.name == "sigmoid" or (self.name == "poly" and self.coef0 < 0)
+
+    @cached_property
+    def multipliers(self) -> np.ndarray:
+        """`factors` with gamma folded in, which also keeps float32 rows in range."""
+        power = {"laplacian": 1.0, "linear": 0.0, "cosine": 0.0}.get(self.name, 0.5)
+        return self.factors * self.gamma**power
+
+    def prepared(self, values: Array, dtype: DTypeLike) -> Centred:
+        return Centred.of(values, self.centre, self.multipliers, dtype)
+
+    def diagonal(self, values: Array) -> Array:
+        """k(x, x) for each row, in float64."""
+        if self.name in ("rbf", "laplacian"):
+            return namespace(values).ones(values.shape[0])
+        squares = self.prepared(values, np.float64).squared_norms()
+        return (squares > 0).astype(float) if self.name == "cosine" else self.of_dots(squares)
+
+    def of_dots(self, dots: Array) -> Array:
+        """A kernel that depends on the dot product alone, in place."""
+        if self.name in ("poly", "sigmoid"):
+            dots += self.coef0
+        if self.name == "sigmoid":
+            return np.tanh(dots, out=dots)
+        if self.name == "poly" and self.degree > 1:
+            base = dots.copy() if self.degree > 2 else dots
+            for _ in range(self.degree - 1):  # far quicker than a general power
+                dots *= base
+        return dots
+
+
+class KernelFeatures:
+    """The row map from x to its kernel with each of `points`."""
+
+    def __init__(self, kernel: Kernel, points: Array) -> None:
+        self.kernel, self.points = kernel, points
+        self.right: Array = kernel.prepared(points, np.float64)
+        if not is_sparse(points):
+            self.right = self._as_columns(self.right.explicit())
+
+    def __call__(self, values: Array, dtype: DTypeLike = np.float64) -> Array:
+        if is_sparse(self.points):
+            return self._of_sparse(values).astype(dtype, copy=False)
+        name = self.kernel.name
+        rows = self.kernel.prepared(dense(values), dtype).explicit()
+        right = beside(rows, self.right, dtype)
+        if name == "laplacian":
+            return _exp_of_minus(_cityblock(rows, right))
+        if name == "rbf":
+            exponent = _with_norms(rows, first=True) @ right
+            return np.exp(exponent, out=exponent)
+        return self.kernel.of_dots((_unit(rows) if name == "cosine" else rows) @ right)
+
+    def _as_columns(self, points: Array) -> Array:
+        if self.kernel.name == "rbf":
+            points = _with_norms(points, first=False)
+            points[:, :-2] *= 2
+        return (_unit(points) if self.kernel.name == "cosine" else points).T.copy()
+
+    def _of_sparse(self, values: Array) -> np.ndarray:
+        """For points too wide to hold densely."""
+        from scipy.sparse import csr_array
+
+        kernel, values = self.kernel, csr_array(values)
+        if kernel.name == "laplacian":
+            from sklearn.metrics.pairwise import manhattan_distances
+
+            scaled = (csr_array(one * kernel.multipliers) for one in (values, self.points))
+            return _exp_of_minus(manhattan_distances(*scaled))
+        rows, points = kernel.prepared(values, np.float64), self.right
+        dots = (rows.values @ points.values.T).toarray() - points.values @ rows.residual
+        dots -= rows.times(points.residual)[:, None]
+        left, right = rows.squared_norms()[:, None], points.squared_norms()
+        if kernel.name == "rbf":
+            return _exp_of_minus(left + right - 2 * dots)
+        if kernel.name == "cosine":
+            return dots / np.sqrt(np.where(left * right > 0, left * right, np.inf))
+        return kernel.of_dots(dots)
+
+
+def automatic_gamma(name: str, mean: np.ndarray, variance: np.ndarray) -> float:
+    """A gamma that makes the kernel's argument of order 1 for typical rows."""
+    if name == "laplacian":
+        spread = np.sqrt(variance).sum()
+    else:
+        spread = variance.sum() + (0.0 if name == "rbf" else mean @ mean)
+    return float(1 / spread) if spread > 0 else 1.0
+
+
+def _with_norms(rows: Array, first: bool) -> Array:
+    """Two more columns, so that one matrix product gives the whole of −|x − y|²."""
+    wider = namespace(rows).ones((len(rows), rows.shape[1] + 2), rows.dtype)
+    wider[:, :-2] = rows
+    wider[:, -2 if first else -1] = -np.einsum("ij,ij->i", rows, rows)
+    return wider
+
+
+def _unit(rows: Array) -> Array:
+    norms = np.sqrt(np.einsum("ij,ij->i", rows, rows, dtype=np.float64))
+    return (rows / np.where(norms > 0, norms, 1.0)[:, None]).astype(rows.dtype, copy=False)
+
+
+def _exp_of_minus(distances: Array) -> Array:
+    np.negative(distances, out=distances)
+    return np.exp(distances, out=distances)
+
+
+def _cityblock(rows: Array, points_by_feature: Array) -> Array:
+    if on_gpu(rows):
+        return sum(abs(rows[:, [index]] - line) for index, line in enumerate(points_by_feature))
+    from dimred_dask.numerics.loops import cityblock
+
+    return cityblock(np.ascontiguousarray(rows), points_by_feature)

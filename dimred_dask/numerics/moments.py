@@ -1,0 +1,189 @@
+"""The summary behind most methods: weight, mean and centred scatter, which merge exactly."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from dimred_dask.numerics.arrays import (
+    Array,
+    beside,
+    dense,
+    is_sparse,
+    namespace,
+    spans,
+    tile_rows,
+    to_host,
+)
+from dimred_dask.numerics.centring import shifted, shifted_sparse
+from dimred_dask.numerics.products import (
+    DIAGONAL,
+    FLOAT32,
+    FLOAT64,
+    QR,
+    add_outer,
+    add_products,
+    factor_of,
+    sum_products,
+    work_dtype,
+)
+
+__all__ = ["DIAGONAL", "FLOAT32", "FLOAT64", "QR", "Moments", "moments_of"]
+
+Features = Callable[[Array, np.dtype], Array]
+"""Turns dense or CSR rows into a new dense array of the given type."""
+
+_ROWS_FOR_A_SHIFT = 128
+_DENSE_IS_FASTER = 0.15
+
+
+@dataclass(frozen=True)
+class Moments:
+    """The mean is held as `origin + offset`, so that a large offset costs a merge no digits."""
+
+    weight: float
+    origin: Array
+    offset: Array
+    products: Array
+    """The centred scatter, in the form that `rung` says."""
+    rung: str
+
+    @property
+    def mean(self) -> Array:
+        return self.origin + self.offset
+
+    @property
+    def scatter(self) -> Array:
+        return self.products.T @ self.products if self.rung == QR else self.products
+
+    @property
+    def squares(self) -> Array:
+        """The scatter's diagonal."""
+        if self.rung == QR:
+            return (self.products**2).sum(axis=0)
+        return np.maximum(self.products if self.rung == DIAGONAL else self.products.diagonal(), 0)
+
+    @property
+    def variance(self) -> Array:
+        return self.squares / (self.weight - 1)
+
+    def on_host(self) -> "Moments":
+        arrays = (to_host(array) for array in (self.origin, self.offset, self.products))
+        return Moments(self.weight, *arrays, self.rung)  # type: ignore[call-arg]
+
+    def __add__(self, other: Self) -> "Moments":
+        """The pairwise update of Chan, Golub and LeVeque."""
+        rung = next(r for r in (DIAGONAL, FLOAT32, QR, FLOAT64) if r in (self.rung, other.rung))
+        weight = self.weight + other.weight
+        apart = (other.origin - self.origin) + (other.offset - self.offset)
+        between = apart * (self.weight * (other.weight / weight)) ** 0.5
+        products = add_products(self._as(rung), other._as(rung), rung, between)
+        offset = self.offset + apart * (other.weight / weight)
+        return Moments(weight, self.origin, offset, products, rung)
+
+    def _as(self, rung: str) -> Array:
+        if rung == QR:
+            return self.products if self.rung == QR else factor_of(self.products)
+        return self.squares if rung == DIAGONAL else self.scatter
+
+
+def moments_of(
+    values: Array,
+    weights: np.ndarray | None = None,
+    rung: str = FLOAT64,
+    features: Features | None = None,
+) -> Moments | None:
+    """The moments of dense or CSR rows, or of their `features`; None if they have no weight."""
+    if weights is not None and not weights.all():
+        values, weights = values[np.flatnonzero(weights)], weights[weights > 0]
+    if not values.shape[0]:
+        return None
+    if is_sparse(values) and features is None and rung != QR:
+        if rung == DIAGONAL or values.nnz < _DENSE_IS_FASTER * np.prod(values.shape):
+            return _of_sparse(values, weights, DIAGONAL if rung == DIAGONAL else FLOAT64)
+    with np.errstate(over="ignore", invalid="ignore", under="ignore"):
+        moments = _of_tiles(values, weights, rung, features)
+        if rung == FLOAT32 and _out_of_range(moments, tiny_matters=features is None):
+            return replace(_of_tiles(values, weights, FLOAT64, features), rung=FLOAT32)
+    return moments
+
+
+def _of_tiles(
+    values: Array, weights: np.ndarray | None, rung: str, features: Features | None
+) -> Moments:
+    xp, dtype, rows = namespace(values), work_dtype(rung), values.shape[0]
+    read = (lambda part: dense(part)) if features is None else lambda part: features(part, dtype)
+    shift = _shift(read(values[_spread_rows(rows, weights)]), dtype)
+    width, moved = len(shift), bool(shift.any())
+    total = float(rows if weights is None else weights.sum())
+    roots = None if weights is None else beside(values, np.sqrt(weights), dtype)
+    sums = xp.zeros(width)
+    # Sums of squares are bound by memory, so their tiles are small; products want deep tiles.
+    cells = 1 << 17 if rung == DIAGONAL else max(1 << 22, 1024 * width)
+    step = tile_rows(max(width, values.shape[1]), cells, like=values)
+
+    def tiles() -> Iterator[Array]:
+        for span in spans(rows, step):
+            tile = read(values[span])
+            if moved or roots is not None or tile.dtype != dtype:
+                tile = shifted(tile, shift, dtype, overwrite=features is not None)
+            root = xp.ones(len(tile), dtype) if roots is None else roots[span]
+            if roots is not None:
+                tile *= root[:, None]
+            sums[:] += root @ tile
+            # Eliminating a first column of ones is what centres a QR factor.
+            yield np.concatenate([root[:, None], tile], axis=1) if rung == QR else tile
+
+    products = sum_products(tiles(), rung)
+    offset = sums / total
+    if rung == QR:
+        products = products[1:, 1:]
+    else:
+        add_outer(products, offset, -sums)
+    return Moments(total, shift.astype(np.float64), offset, products, rung)
+
+
+def _spread_rows(rows: int, weights: np.ndarray | None) -> np.ndarray | slice:
+    """A few rows from all over the block, each as often as its weight makes likely."""
+    if weights is None:
+        return slice(None, None, max(1, rows // _ROWS_FOR_A_SHIFT))
+    marks = (np.arange(_ROWS_FOR_A_SHIFT) + 0.5) / _ROWS_FOR_A_SHIFT
+    return np.cumsum(weights).searchsorted(marks * weights.sum())
+
+
+def _shift(few: Array, dtype: np.dtype) -> Array:
+    """A point near the mean of these rows, or zero if the mean is near that already."""
+    xp, exact = namespace(few), np.can_cast(few.dtype, dtype)
+    first = few[0].astype(np.float64)
+    few = few - first
+    mean, deviation = first + few.mean(axis=0), few.std(axis=0)
+    if (np.abs(mean) <= deviation / 2).all():
+        return xp.zeros_like(mean)
+    # On a coarse binary grid, counts and 0/1 data subtract and multiply without rounding.
+    grid = np.exp2(np.floor(np.log2(np.where(deviation > 0, deviation, 1.0))) - 2)
+    shift = np.where(deviation > 0, np.rint(mean / grid) * grid, first)
+    return shift.astype(dtype) if exact else shift
+
+
+def _out_of_range(moments: Moments, tiny_matters: bool) -> bool:
+    """Whether float32 squares overflowed, or vanished in a column that is not constant."""
+    squares = moments.squares
+    vanished = (squares < 1e-28 * moments.weight) & ((squares > 0) | (moments.offset != 0))
+    tiny_scale = (np.abs(moments.origin) < 1e-7) & (moments.origin != 0) & (squares == 0)
+    return bool(not np.isfinite(squares).all() or (tiny_matters and (vanished | tiny_scale).any()))
+
+
+def _of_sparse(values: Array, weights: np.ndarray | None, rung: str) -> Moments:
+    values, shift = shifted_sparse(values)
+    weights = np.ones(values.shape[0]) if weights is None else weights
+    total, sums = float(weights.sum()), values.T @ weights
+    if rung == DIAGONAL:
+        products = values.power(2).T @ weights
+    else:
+        from dimred_dask.numerics.loops import sparse_gram
+
+        indptr, indices = values.indptr.astype(np.uint64), values.indices.astype(np.uint32)
+        products = sparse_gram(indptr, indices, values.data, weights, values.shape[1])
+    add_outer(products, sums / total, -sums)
+    return Moments(total, shift, sums / total, products, rung)

@@ -1,0 +1,54 @@
+"""When each rung of the ladder keeps the accuracy promise. docs/accuracy.md has the reasons."""
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from dimred_dask.numerics.arrays import score_dtype
+from dimred_dask.numerics.products import FLOAT32, FLOAT64, QR
+
+LADDER = (FLOAT32, FLOAT64, QR)
+FLOAT32_AMPLIFICATION = 4.0
+EPS = float(np.finfo(np.float64).eps)
+
+
+def is_double(dtype: DTypeLike) -> bool:
+    return score_dtype(dtype) == np.float64
+
+
+def tolerance(dtype: DTypeLike) -> float:
+    """The promised relative error of an eigenvalue, for input of this type."""
+    return 1e-9 if is_double(dtype) else 1e-4
+
+
+def float64_range(dtype: DTypeLike) -> float:
+    """How far below the largest eigenvalue float64 products keep the promise."""
+    return 1e6 if is_double(dtype) else 1e10
+
+
+def amplification(values: np.ndarray, vectors: np.ndarray, squares: np.ndarray) -> float:
+    """How much relative errors in a scatter with diagonal `squares` grow in these eigenvalues."""
+    if not len(values) or values[-1] <= 0:
+        return np.inf
+    return float((squares @ vectors**2 / values).max())
+
+
+def rung_needed(
+    values: np.ndarray, vectors: np.ndarray, squares: np.ndarray, dtype: DTypeLike
+) -> str:
+    """The lowest rung that gets these eigenpairs of a scatter right."""
+    if not is_double(dtype) and amplification(values, vectors, squares) <= FLOAT32_AMPLIFICATION:
+        return FLOAT32
+    return FLOAT64 if values[-1] * float64_range(dtype) >= values[0] else QR
+
+
+def suffices(rung: str, needed: str) -> bool:
+    return LADDER.index(rung) >= LADDER.index(needed)
+
+
+def rounding_squares(
+    squares: np.ndarray, mean: np.ndarray, weight: float, dtype: DTypeLike
+) -> np.ndarray:
+    """For each column, a bound on the part of `squares` that is only its values' rounding."""
+    dtype = np.dtype(dtype)
+    half_step = max(EPS, float(np.finfo(dtype).eps) if dtype.kind == "f" else 0.0) / 2
+    return half_step**2 * squares + weight * (half_step * mean) ** 2
