@@ -11,7 +11,7 @@ from concurrent.futures import CancelledError, Future
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
+from itertools import islice, takewhile
 from queue import Empty, SimpleQueue
 from threading import Condition
 from typing import Any
@@ -82,8 +82,8 @@ class _Pass:
             if (workers := self.roster.workers()) is not self.workers:
                 self._take_on(workers)
             self._submit()
-            for future in islice(self.submitted, len(self.fetching), _FETCHED_AHEAD):
-                self.fetching.append(self._fetch(future))
+            next_up = islice(self.submitted, len(self.fetching), _FETCHED_AHEAD)
+            self.fetching.extend(map(self._fetch, takewhile(lambda each: each.done(), next_up)))
             if self.fetching and self.fetching[0].done() and self.news.empty():
                 result = self.fetching.popleft().result()
                 self.submitted.popleft().release()
