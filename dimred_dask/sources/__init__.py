@@ -1,0 +1,8 @@
+"""Users' files as datasets. Each format is imported only when it is met."""
+
+from dimred_dask.sources.conforming import conform
+from dimred_dask.sources.opening import open_dataset, rows_from
+from dimred_dask.sources.preparation import Preparation
+from dimred_dask.sources.stages import in_input_units
+
+__all__ = ["Preparation", "conform", "in_input_units", "open_dataset", "rows_from"]

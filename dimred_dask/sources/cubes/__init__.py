@@ -1,0 +1,1 @@
+"""Stored arrays of any number of axes, and how they become matrices."""

@@ -1,0 +1,143 @@
+"""What the columns of a matrix are, and how two matrices are matched by name or coordinate."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from dimred_dask.errors import InputError
+
+_LONGITUDES = ("lon", "longitude")
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """Axes that were flattened, in C order, into the rows or the columns of a matrix."""
+
+    dims: tuple[str, ...]
+    shape: tuple[int, ...]
+    coordinates: dict[str, np.ndarray] = field(default_factory=dict)
+
+    def spread(self, values: np.ndarray, dims: Iterable[str]) -> np.ndarray:
+        """A value for each cell, from `values` over some of the axes."""
+        axes = [self.dims.index(dim) for dim in dims]
+        sizes = [size if axis in axes else 1 for axis, size in enumerate(self.shape)]
+        return np.broadcast_to(
+            values.transpose(np.argsort(axes)).reshape(sizes), self.shape
+        ).ravel()
+
+    def describe(self, cell: int) -> str:
+        index = zip(self.dims, np.unravel_index(cell, self.shape), strict=True)
+        return ", ".join(
+            f"{dim}={self.coordinates[dim][at] if dim in self.coordinates else at}"
+            for dim, at in index
+        )
+
+    def __str__(self) -> str:
+        return " × ".join(f"{dim} {size}" for dim, size in zip(self.dims, self.shape, strict=True))
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """The columns of a source."""
+
+    width: int
+    names: np.ndarray | None = None
+    grid: Grid | None = None
+
+    def describe(self, column: int) -> str:
+        if self.names is not None:
+            return str(self.names[column])
+        return self.grid.describe(column) if self.grid else str(column)
+
+    def find(self, found: Layout, columns: np.ndarray | None, here: str, there: str) -> np.ndarray:
+        """Where our `columns` (default all) are in `found`. Messages call that `here`, us `there`."""
+        wanted = np.arange(self.width) if columns is None else columns
+        if self.names is not None and found.names is not None:
+            if np.array_equal(self.names, found.names):
+                return wanted
+            return positions_of(self.names[wanted], found.names, here, f"which {there} has")
+        if self.grid and found.grid:
+            places = cells_in(self.grid, found.grid, here, there)[wanted]
+            for lost in wanted[places < 0][:1]:
+                raise InputError(
+                    f"{here} lacks the cell {self.describe(lost)}, which {there} has. "
+                    "Bring both to the same grid."
+                )
+            return places
+        if self.width != found.width:
+            raise InputError(f"{here} has {found.width} features, but {there} has {self.width}.")
+        return wanted
+
+
+def positions_of(wanted: Iterable[Any], names: np.ndarray, here: str, why: str) -> np.ndarray:
+    places: dict[str, int] = {}
+    for place, name in enumerate(map(str, names.tolist())):
+        places[name] = -1 if name in places else place
+    wanted = list(map(str, wanted))
+    if lacking := [name for name in wanted if name not in places]:
+        raise InputError(
+            f"{here} lacks the column{'s' * (len(lacking) > 1)} {some(lacking)}, {why}. "
+            f"It has {some(places)}."
+        )
+    if twice := [name for name in wanted if places[name] < 0]:
+        raise InputError(f"{here} has several columns named {some(twice)}. Make the names unique.")
+    return np.array([places[name] for name in wanted], dtype=np.intp)
+
+
+def cells_in(wanted: Grid, found: Grid, here: str, there: str) -> np.ndarray:
+    """The place in `found` of each cell of `wanted`, or a negative number if it is not there."""
+    ours, theirs = _without_single_axes(wanted, found), _without_single_axes(found, wanted)
+    if len(ours) != len(theirs):
+        raise InputError(f"{here} has the grid {found}, but {there} has {wanted}.")
+    renamed = iter(dim for dim in theirs if dim not in ours)
+    pairs = [(dim, dim if dim in theirs else next(renamed)) for dim in ours]
+    places = np.zeros(int(np.prod(wanted.shape)), dtype=np.intp)
+    lost = np.zeros(len(places), dtype=bool)
+    for dim, other in pairs:
+        axis, size = found.dims.index(other), wanted.shape[wanted.dims.index(dim)]
+        if dim in wanted.coordinates and other in found.coordinates:
+            along = nearest(wanted.coordinates[dim], found.coordinates[other], dim)
+        elif size == found.shape[axis]:
+            along = np.arange(size)
+        else:
+            raise InputError(f"{here} has the grid {found}, but {there} has {wanted}.")
+        along = wanted.spread(along, [dim])
+        places += along * int(np.prod(found.shape[axis + 1 :]))
+        lost |= along < 0
+    return np.where(lost, -1, places)
+
+
+def nearest(wanted: np.ndarray, found: np.ndarray, dim: str) -> np.ndarray:
+    """Where each coordinate is in `found`, to float32's rounding; -1 if nowhere."""
+    if np.array_equal(wanted, found):
+        return np.arange(len(wanted))
+    if not len(found) or "f" not in (wanted.dtype.kind, found.dtype.kind):
+        places = {value: place for place, value in enumerate(found.astype(str).tolist())}
+        if dim.lower() not in _LONGITUDES or not len(found):
+            return np.array([places.get(value, -1) for value in wanted.astype(str).tolist()])
+    wanted, found = wanted.astype(np.float64), found.astype(np.float64)
+    if dim.lower() in _LONGITUDES:
+        wanted, found = wanted % 360, found % 360
+    order = np.argsort(found)
+    ordered = found[order]
+    closest = order[np.searchsorted((ordered[1:] + ordered[:-1]) / 2, wanted)]
+    steps = np.diff(np.unique(ordered))
+    tolerance = min(1e-6 * np.abs(found).max(), 0.01 * steps.min(initial=np.inf))
+    return np.where(np.abs(found[closest] - wanted) <= tolerance, closest, -1)
+
+
+def some(names: Iterable[Any], most: int = 8) -> str:
+    """The first few names, for a message."""
+    names = list(names)
+    more = f" and {len(names) - most:,} more" * (len(names) > most)
+    return ", ".join(repr(str(name)) for name in names[:most]) + more or "none"
+
+
+def _without_single_axes(grid: Grid, other: Grid) -> list[str]:
+    sized = zip(grid.dims, grid.shape, strict=True)
+    same_rank = len(grid.dims) == len(other.dims)
+    return [dim for dim, size in sized if same_rank or size != 1]

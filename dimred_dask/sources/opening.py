@@ -1,0 +1,157 @@
+"""`open_dataset`: files become parts, and the parts one prepared dataset."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from dimred_dask.engine.dataset import Column, Dataset
+from dimred_dask.engine.matrix import Matrix
+from dimred_dask.engine.runtime import notice
+from dimred_dask.errors import InputError
+from dimred_dask.sources.choosing import choose, refit
+from dimred_dask.sources.layout import Grid, some
+from dimred_dask.sources.options import Elsewhere, InputOptions
+from dimred_dask.sources.parts import ROLES, FileRows, Part, Provenance, Request
+from dimred_dask.sources.preparation import Preparation
+from dimred_dask.sources.reading import read_parts, read_side
+from dimred_dask.sources.stages import prepared
+from dimred_dask.sources.views import Rows, RowsOfColumn, Runs, Stacked, StackedColumn, with_columns
+
+log = logging.getLogger("dimred_dask")
+
+
+def open_dataset(
+    path: Any,
+    *,
+    storage_options: Mapping[str, Any] | None = None,
+    preparation: Preparation | None = None,
+    metadata_only: bool = False,
+    **options: Any,
+) -> Dataset:
+    """Open a file, folder, glob, URL, a list of these, or `example:NAME`, as samples by features.
+
+    The options are the keys of a config's `input`. With a fitted model's `preparation_`, the data
+    is matched to that model. With `metadata_only`, the dataset is for planning and is not to be read.
+
+    >>> open_dataset("example:iris").shape
+    (150, 4)
+    """
+    given = InputOptions.parse({"path": path, "storage_options": storage_options, **options})
+    request = Request(given, preparation, metadata_only)
+    model = refit(preparation, given) if preparation else None
+    parts = read_parts(request)
+    filled = [part for part in parts if part.matrix.shape[0]] or parts[:1]
+    matrices = [_aligned(part, filled[0], model) for part in filled]
+    data = Dataset(
+        matrices[0] if len(matrices) == 1 else Stacked(matrices),
+        ids=_column("ids", filled, request),
+        labels=_column("labels", filled, request),
+        weights=_column("weights", filled, request),
+        unlabelled=given.unlabelled,
+        provenance=_provenance(parts, filled),
+    )
+    if data.weights is not None and data.weights.dtype.kind not in "biuf":
+        raise InputError(f"{filled[0].name}: input.weights must be numbers, and these are not.")
+    if any(part.in_range is not None for part in filled):
+        keep = np.concatenate([_in_range(part) for part in filled])
+        if not keep.any():
+            raise InputError(f"No row of {filled[0].name} lies in input.range, {given.range}.")
+        data = _with_rows(data, Runs.where(keep))
+    if absent := data.provenance.absent_chunks:
+        notice(f"{absent:,} chunk(s) of the input are absent, and are read as its fill value.")
+    return prepared(*((data, model) if model else choose(data, filled[0], request)))
+
+
+def rows_from(data: Dataset, start: int) -> Dataset:
+    """The rows from `start` on, numbered from 0: what a growing array has gained."""
+    if not start:
+        return data
+    files = tuple(
+        FileRows(file.name, max(file.start - start, 0), file.stop - start)
+        for file in data.provenance.files
+        if file.stop > start
+    )
+    later = _with_rows(data, Runs(np.array([start]), np.array([0, data.shape[0] - start])))
+    return replace(later, provenance=replace(data.provenance, files=files))
+
+
+def _aligned(part: Part, first: Part, model: Preparation | None) -> Matrix:
+    if model:
+        return with_columns(
+            part.matrix, model.find(part.layout, model.used, part.name, "the model")
+        )
+    if part is first:
+        return part.matrix
+    columns = first.layout.find(part.layout, None, part.name, first.name)
+    if part.layout.width != first.layout.width:
+        part.layout.find(first.layout, None, first.name, part.name)  # it names what is extra
+    return with_columns(part.matrix, columns)
+
+
+def _column(role: str, parts: Sequence[Part], request: Request) -> Column | None:
+    lengths = [part.matrix.shape[0] for part in parts]
+    if isinstance(elsewhere := getattr(request.options, role), Elsewhere):
+        side = read_side(elsewhere, request)
+        if side.size != sum(lengths) and not request.metadata_only:
+            raise InputError(
+                f"input.{role}: {elsewhere.path} has {side.size:,} values, "
+                f"but the input has {sum(lengths):,} rows."
+            )
+        return side.values
+    if lacking := [part.name for part in parts if role not in part.rows]:
+        if len(lacking) < len(parts):
+            notice(f"The {role} that other files bring are not kept: {some(lacking)} has none.")
+        return None
+    columns = [part.rows[role] for part in parts]
+    return columns[0] if len(columns) == 1 else StackedColumn(columns, lengths)
+
+
+def _in_range(part: Part) -> np.ndarray:
+    return np.ones(part.matrix.shape[0], dtype=bool) if part.in_range is None else part.in_range
+
+
+def _with_rows(data: Dataset, runs: Runs) -> Dataset:
+    rows = Rows(data.matrix, runs)
+    columns: dict[str, Any] = {
+        role: RowsOfColumn(column, runs, rows.bands)
+        for role in ROLES
+        if (column := getattr(data, role)) is not None
+    }
+    return replace(data, matrix=rows, **columns)
+
+
+def _provenance(parts: Sequence[Part], filled: Sequence[Part]) -> Provenance:
+    files, start = [], 0
+    for part in parts:
+        rows = part.matrix.shape[0] if part.in_range is None else int(part.in_range.sum())
+        files.append(FileRows(part.name, start, start := start + rows))
+    return Provenance(
+        tuple(files),
+        _joined([part.samples for part in filled]),
+        sum(part.absent_chunks for part in parts),
+        ("rows",) * any(part.estimated for part in parts),
+    )
+
+
+def _joined(grids: Sequence[Grid | None]) -> Grid | None:
+    """The files' sample axes end to end along the first, if they agree on the others."""
+    known = [grid for grid in grids if grid is not None]
+    if len(known) < len(grids):
+        return None
+    first, lead = known[0], known[0].dims[0]
+    for grid in known[1:]:
+        same = (grid.dims, grid.shape[1:]) == (first.dims, first.shape[1:])
+        if not same or grid.coordinates.keys() != first.coordinates.keys():
+            return None
+        if any(
+            dim != lead and (along != grid.coordinates[dim]).any()
+            for dim, along in first.coordinates.items()
+        ):
+            return None
+    coordinates = dict(first.coordinates)
+    if lead in coordinates:
+        coordinates[lead] = np.concatenate([grid.coordinates[lead] for grid in known])
+    return Grid(first.dims, (sum(grid.shape[0] for grid in known), *first.shape[1:]), coordinates)

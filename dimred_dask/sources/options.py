@@ -1,0 +1,133 @@
+"""The `input` section of a config, which is also the arguments of `open_dataset`."""
+
+import codecs
+import os
+from datetime import date
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StrictBool,
+    StrictInt,
+    ValidationError,
+    model_validator,
+)
+
+from dimred_dask.errors import InputError
+
+
+def _plain(value: Any) -> Any:
+    """What a Python caller hands over, as YAML would have given it."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, date):
+        return value.isoformat().removesuffix("T00:00:00")
+    if isinstance(value, list | tuple | range):
+        return [_plain(item) for item in value]
+    return _plain(value.tolist()) if hasattr(value, "tolist") else value
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str | int) else _plain(value)
+
+
+def _known_encoding(name: str) -> str:
+    try:
+        "".encode(name)
+        return codecs.lookup(name).name
+    except LookupError:
+        raise ValueError("this is not an encoding; try utf-8, cp1252 or utf-16") from None
+
+
+def _not_a_switch(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("give the sum that each row is scaled to, such as 1e4, or l2")
+    return value.lower() if isinstance(value, str) else value
+
+
+Plain = BeforeValidator(_plain)
+Text = Annotated[str, Field(min_length=1)]
+Paths = Annotated[Text | Annotated[list[Text], Field(min_length=1)], Plain]
+Name = StrictInt | str
+Bound = StrictInt | float | str | None
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+
+class Elsewhere(_Section):
+    """An array or a column in another file."""
+
+    path: Paths
+    variable: Name | None = None
+
+
+class CsvOptions(_Section):
+    """Overrides for what the reader detects."""
+
+    delimiter: Annotated[str, Field(min_length=1, max_length=4)] | None = None
+    decimal: Literal[".", ","] | None = None
+    encoding: Annotated[str, AfterValidator(_known_encoding)] | None = None
+    header: bool | None = None
+    skip: Annotated[int, Field(ge=0)] | None = None
+
+
+class InputOptions(_Section):
+    """None stands for a key that is not set: the default, or what a fitted model says."""
+
+    path: Paths
+    variable: str | None = None
+    columns: Annotated[list[StrictBool] | list[Name] | str | Elsewhere | None, Plain] = None
+    exclude: Annotated[list[Name] | None, BeforeValidator(_listed)] = None
+    ids: Name | Elsewhere | None = None
+    labels: Name | Elsewhere | None = None
+    unlabelled: Annotated[StrictBool | StrictInt | float | str | None, Plain] = None
+    weights: Name | Elsewhere | None = None
+    sample_dims: Annotated[
+        Annotated[list[Name], Field(min_length=1)] | None, BeforeValidator(_listed)
+    ] = None
+    range: dict[Name, Annotated[tuple[Bound, Bound], Plain]] | None = None
+    normalize: Annotated[
+        Literal["l2"] | Annotated[float, Field(gt=0, allow_inf_nan=False)] | None,
+        BeforeValidator(_not_a_switch),
+    ] = None
+    log1p: bool | None = None
+    feature_weights: Annotated[list[float] | str | Elsewhere | None, Plain] = None
+    missing: Literal["error", "drop", "mean"] | None = None
+    csv: CsvOptions | None = None
+    storage_options: Annotated[dict[str, Any] | None, Field(repr=False)] = None
+
+    @model_validator(mode="after")
+    def _one_way_to_select(self) -> Self:
+        if self.columns is not None and self.exclude is not None:
+            raise ValueError("give `columns` or `exclude`, not both")
+        return self
+
+    @property
+    def paths(self) -> list[str]:
+        """All that the job reads: `path`, then the files of ids, labels and the like."""
+        sections = [self, *(value for _, value in self if isinstance(value, Elsewhere))]
+        return [path for section in sections for path in _listed(section.path)]
+
+    @classmethod
+    def parse(cls, given: dict[str, Any]) -> Self:
+        try:
+            return cls.model_validate(given)
+        except ValidationError as error:
+            problems = error.errors()
+            key = problems[0]["loc"][:1]
+            reasons = dict.fromkeys(
+                problem["msg"].removeprefix("Value error, ")
+                for problem in problems
+                if problem["loc"][:1] == key
+            )
+            if problems[0]["type"] == "extra_forbidden" and len(problems[0]["loc"]) == 1:
+                reasons = {f"no such option; there are {', '.join(cls.model_fields)}": None}
+            raise InputError(
+                f"{'.'.join(['input', *map(str, key)])}: {'; or '.join(reasons)}."
+            ) from None

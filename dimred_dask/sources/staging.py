@@ -1,0 +1,47 @@
+"""Jobs that copy what cannot be sliced to scratch, run on the same workers as any pass."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from dimred_dask.engine.budget import tasks_at_once
+from dimred_dask.engine.dataset import Dataset
+from dimred_dask.engine.matrix import ALL, Matrix
+from dimred_dask.engine.runtime import Footprint, current
+from dimred_dask.engine.tasks import Region, Work, results
+from dimred_dask.errors import RunError
+
+Result = TypeVar("Result")
+
+
+class _Jobs(Matrix):
+    """A matrix with no values, whose row numbers are the numbers of jobs."""
+
+    shape, dtype = (0, 1), np.dtype(np.uint8)
+
+    def read(self, rows: slice, columns: slice = ALL) -> None:
+        return None
+
+
+def run_all(jobs: Sequence[Callable[[], Result]], bytes_each: int) -> list[Result]:
+    def run(_: None, region: Region, __: None) -> Any:
+        return jobs[region[0].start]()
+
+    at_once = tasks_at_once(Dataset(_Jobs()), Footprint(task=bytes_each))
+    tasks = [[(slice(at, at + 1), ALL)] for at in range(len(jobs))]
+    done = []
+    with current().progress("copy to scratch", len(jobs)) as advance:
+        for result in results(Work(_Jobs(), run), tasks, at_once):
+            done.append(result)
+            advance(len(done))
+    return done
+
+
+def check_visible(folder: Path) -> None:
+    if not folder.is_dir():
+        raise RunError(
+            f"A worker cannot see the scratch folder {folder}. "
+            "Set compute.scratch to a folder that all nodes share."
+        )
