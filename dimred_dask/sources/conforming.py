@@ -13,17 +13,16 @@ from dimred_dask.sources.stages import prepared, selecting
 from dimred_dask.sources.views import is_identity, with_columns
 
 
-def conform(data: Dataset, preparation: Preparation | None) -> Dataset:
+def conform(data: Dataset, preparation: Preparation | None, names: Any = None) -> Dataset:
     """`data` as the features of the model that has this preparation.
 
-    `data` comes from `open_dataset`, or is bare: raw values, perhaps with names. Without a
-    preparation, bare data is checked and is given a plain one, by which later data is matched.
+    `data` comes from `open_dataset`, or is bare: raw values, perhaps with names. A model that was
+    fitted to bare data has no preparation, but may have the `names` of its features.
     """
+    if preparation is None and names is not None:
+        return _bare(data, Preparation(len(names), names))
     if data.preparation is None:
-        if preparation is None:
-            plain = Preparation(data.shape[1], data.names, feature_weights=data.feature_weights)
-            return prepared(data, plain)
-        return _bare(data, preparation)
+        return data.checked() if preparation is None else _bare(data, preparation)
     if preparation is None or _is_prepared_by(data, preparation):
         return data
     return _opened(data, preparation)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from dimred_dask.errors import InputError
+from dimred_dask.numerics.arrays import Array, namespace
 from dimred_dask.sources.layout import Layout
 
 
@@ -45,6 +46,10 @@ class Preparation(Layout):
         cells = np.full((*values.shape[:-1], self.width), np.nan, np.result_type(values, "f4"))
         cells[..., self.features] = values
         return cells.reshape(*values.shape[:-1], *(self.grid.shape if self.grid else [-1]))
+
+    def restore(self, rows: Array) -> Array:
+        """Undo log1p. To undo `normalize` takes the original rows: see `in_input_units`."""
+        return namespace(rows).expm1(rows) if self.log1p else rows
 
     def difference(self, other: Preparation) -> str | None:
         """In what `other` makes other features of the same data, if in anything."""

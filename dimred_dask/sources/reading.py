@@ -6,6 +6,7 @@ from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
+from dimred_dask.engine.matrix import Matrix
 from dimred_dask.errors import InputError
 from dimred_dask.sources.files import EXAMPLE, Source, find
 from dimred_dask.sources.options import Elsewhere, InputOptions
@@ -54,6 +55,11 @@ def read_side(elsewhere: Elsewhere, request: Request) -> Side:
         return sides[0]
     sizes = [side.size for side in sides]
     return Side(StackedColumn([side.values for side in sides], sizes), sum(sizes))
+
+
+def zarr_matrix(array: Any) -> Matrix:
+    """A two-dimensional `zarr.Array` that the caller has opened."""
+    return _module("zarr").matrix_of(array)
 
 
 def _read_all(sources: Sequence[Source], request: Request) -> list[Any]:

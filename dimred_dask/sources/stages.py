@@ -10,7 +10,7 @@ import numpy as np
 from dimred_dask.engine.dataset import Block, Dataset, Stage, first_non_finite, non_finite_error
 from dimred_dask.engine.verbs import reduce
 from dimred_dask.errors import InputError
-from dimred_dask.numerics.arrays import Array, beside, is_sparse, namespace, score_dtype
+from dimred_dask.numerics.arrays import Array, beside, is_sparse, score_dtype
 from dimred_dask.sources.preparation import Preparation
 from dimred_dask.sources.views import density_of_some, take_columns
 
@@ -71,8 +71,8 @@ def in_input_units(
     values: Array, preparation: Preparation | None, block: Block | None = None
 ) -> Array:
     """Undo log1p, and normalize too if the `block` that these dense rows stand for is at hand."""
-    if preparation is not None and preparation.log1p:
-        values = namespace(values).expm1(values)
+    if preparation is not None:
+        values = preparation.restore(values)
     if isinstance(block, Normalized) and block.factors is not None:
         factors = block.factors if block.kept is None else block.factors[block.kept]
         values = values / beside(values, factors[:, None], values.dtype)

@@ -33,7 +33,7 @@ def read_tree(tree: Tree, request: Request) -> Part | Side:
     return _part(array, request)
 
 
-def as_matrix(cube: Cube, sample_axes: list[int], request: Request, name: str) -> Flattened:
+def as_matrix(cube: Cube, sample_axes: list[int], name: str, fill: bool = True) -> Flattened:
     if cube.dtype.kind not in "biuf":
         kind = "text" if cube.dtype.kind == "O" else cube.dtype
         raise InputError(f"{name} holds {kind} values, and features must be real numbers.")
@@ -42,7 +42,7 @@ def as_matrix(cube: Cube, sample_axes: list[int], request: Request, name: str) -
         matrix.grain_bytes > LARGEST_GRAIN
         or prod(cube.grain) * cube.dtype.itemsize > 4 * BLOCK_BYTES
     ):
-        return Flattened(cube.unpacked(fill=not request.metadata_only), sample_axes)
+        return Flattened(cube.unpacked(fill), sample_axes)
     return matrix
 
 
@@ -107,7 +107,7 @@ def _part(array: Variable, request: Request) -> Part:
     axes = _sample_axes(array, request)
     samples = array.grid(axes)
     features = array.grid([axis for axis in range(len(array.shape)) if axis not in axes])
-    matrix = as_matrix(array.cube(), axes, request, str(array))
+    matrix = as_matrix(array.cube(), axes, str(array), not request.metadata_only)
     rows = {role: _per_row(array, name, samples, role) for role, name in request.roles.items()}
     timeline = samples.coordinates.get(samples.dims[0]) if len(axes) == 1 else None
     own_ids = timeline is not None and request.options.ids is None

@@ -10,16 +10,18 @@ from typing import Any
 
 import numpy as np
 import zarr
+from zarr.storage import LocalStore, MemoryStore
 
+from dimred_dask.engine.matrix import Matrix
 from dimred_dask.errors import InputError
-from dimred_dask.sources.cubes.arrays import read_tree
+from dimred_dask.sources.cubes.arrays import as_matrix, read_tree
 from dimred_dask.sources.cubes.chunked import Chunked, Index, Place
 from dimred_dask.sources.cubes.codecs import COMPRESSORS, decode
 from dimred_dask.sources.cubes.cube import Box, Cube, plain, plain_dtype
 from dimred_dask.sources.cubes.tree import Node, Tree
 from dimred_dask.sources.files import Source, is_web, members
 from dimred_dask.sources.parts import Part, Request, Side
-from dimred_dask.store.locations import Location
+from dimred_dask.store.locations import Location, locate
 
 _NO_CHUNK = 2**64 - 1
 
@@ -66,11 +68,7 @@ class ZarrTree(Tree):
         return [name for name, node in found if isinstance(node, zarr.Array)]
 
     def cube(self, name: str) -> Cube:
-        array = self._get(name)
-        plain_chain = _plain_chain(array.metadata.to_dict()) if array.dtype.kind in "biuf" else None
-        if plain_chain is None or not array.shape:
-            return LibraryArray(self.source, array)
-        return DirectArray(self.source, array, **plain_chain)
+        return _cube(self.source, self._get(name))
 
     def absent_chunks(self, name: str) -> int:
         array = self._get(name)
@@ -86,6 +84,13 @@ class ZarrTree(Tree):
             raise InputError(f"{name!r} is not the name of an array in {self.source}.")
         with warnings.catch_warnings(action="ignore"):
             return self.root.get(name)
+
+
+class _Opened(Source):
+    """A store that only the caller's array knows how to reach."""
+
+    def __str__(self) -> str:
+        return "The Zarr array"
 
 
 class LibraryArray(Cube):
@@ -140,6 +145,24 @@ class DirectArray(Chunked):
 
 def read(source: Source, request: Request) -> Part | Side:
     return read_tree(ZarrTree(source), request)
+
+
+def matrix_of(array: Any) -> Matrix:
+    store = array.store_path.store
+    if type(store) is LocalStore:
+        cube = _cube(Source(locate(store.root)), array)
+    else:
+        cube = LibraryArray(_Opened(locate(".")), array)
+    matrix = as_matrix(cube, [0], "The Zarr array")
+    matrix.in_memory = isinstance(store, MemoryStore)
+    return matrix
+
+
+def _cube(source: Source, array: Any) -> Cube:
+    chain = _plain_chain(array.metadata.to_dict()) if array.dtype.kind in "biuf" else None
+    if chain is None or not array.shape:
+        return LibraryArray(source, array)
+    return DirectArray(source, array, **chain)
 
 
 def chunk_keys(array: Any) -> Iterator[tuple[Index, str]]:
