@@ -100,7 +100,11 @@ class Table:
     lines: list[str] = field(default_factory=list)
 
     def job(
-        self, name: str, config: dict[str, Any], read: Callable[[Any], Any] | None = None
+        self,
+        name: str,
+        config: dict[str, Any],
+        read: Callable[[Any], Any] | None = None,
+        verb: str = "run",
     ) -> Run:
         """`dimred run` with a 1 GB budget, unless the config has another, and a fresh output.
 
@@ -113,11 +117,13 @@ class Table:
                 "compute": {"memory": f"{BUDGET // 10**6}MB"} | config.get("compute", {}),
             }
             (folder / "job.yaml").write_text(json.dumps(whole, default=str))
-            return ["-m", "dimred_dask", "run", str(folder / "job.yaml")]
+            return ["-m", "dimred_dask", verb, str(folder / "job.yaml")]
 
         def value(folder: Path) -> Any:
             import zarr
 
+            if verb != "run":
+                return None
             return (read or _last_step)(zarr.open_group(folder / "result.zarr", mode="r"))
 
         return self._row(name, self.bench.best(command, value))

@@ -94,11 +94,12 @@ def variances(values: np.ndarray) -> np.ndarray:
     return np.sort(leading)[::-1] / (rows - 1)
 
 
-def nystroem_variances(values: Any, landmarks: np.ndarray, gamma: float) -> np.ndarray:
-    """The eigenvalues of RBF kernel PCA on these landmarks, in float64."""
+def nystroem_error(values: np.ndarray, model: dict[str, Any]) -> float:
+    """A model's error against RBF kernel PCA in float64, on the model's landmarks and gamma."""
     from sklearn.metrics.pairwise import rbf_kernel
 
-    landmarks, rows = np.asarray(landmarks, np.float64), values.shape[0]
+    landmarks, rows = np.asarray(model["landmarks"], np.float64), len(values)
+    gamma = float(model["gamma"])
     among = rbf_kernel(landmarks, gamma=gamma)
     spectrum, vectors = np.linalg.eigh(among)
     kept = spectrum > 1e-12 * spectrum[-1]
@@ -108,7 +109,8 @@ def nystroem_variances(values: Any, landmarks: np.ndarray, gamma: float) -> np.n
         block = np.asarray(values[start : start + 10_000], np.float64)
         features = (rbf_kernel(block, landmarks, gamma=gamma) - origin) @ whitening
         total, products = total + features.sum(axis=0), products + features.T @ features
-    return np.linalg.eigvalsh(products - np.outer(total, total) / rows)[::-1] / (rows - 1)
+    reference = np.linalg.eigvalsh(products - np.outer(total, total) / rows)[::-1] / (rows - 1)
+    return eigenvalue_error(model["explained_variance"], reference)
 
 
 def fashion_mnist() -> tuple[np.ndarray, np.ndarray]:

@@ -45,7 +45,7 @@ def scanpy_pca(output: Path, x: Any, k: int, solver: str) -> Model:
     return {"explained_variance": np.asarray(cells.uns["pca"]["variance"])}
 
 
-def scikit_learn(output: Path, source: Path, k: int, **options: Any) -> Model:
+def scikit_learn(output: Path, source: Path, k: float, **options: Any) -> Model:
     from sklearn.decomposition import PCA
 
     pca = PCA(k, copy=False, random_state=0, **options)
@@ -72,7 +72,8 @@ def nystroem(output: Path, source: Path, k: int, landmarks: int, gamma: float) -
     features = Nystroem(gamma=gamma, n_components=landmarks, random_state=0)
     pca = PCA(k, copy=False, random_state=0)
     write(output, pca.fit_transform(features.fit_transform(whole(source))))
-    return {"explained_variance": pca.explained_variance_, "landmarks": features.components_}
+    kernel = {"landmarks": features.components_, "gamma": gamma}
+    return {"explained_variance": pca.explained_variance_, **kernel}
 
 
 def whole(source: Path) -> np.ndarray:

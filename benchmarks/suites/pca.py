@@ -14,7 +14,7 @@ def main_input(bench: Bench) -> Input:
     return decaying(bench, (bench.scaled(2_000_000, CHUNK_ROWS), COLUMNS), (CHUNK_ROWS, COLUMNS))
 
 
-def config(data: Input, k: int = K) -> dict[str, Any]:
+def config(data: Input, k: float = K) -> dict[str, Any]:
     return {"input": {"path": data.path}, "steps": [{"method": "pca", "n_components": k}]}
 
 
