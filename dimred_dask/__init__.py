@@ -15,7 +15,7 @@ _HOMES = {
     "merge": "models",
     "save": "models",
     "open_dataset": "sources",
-    "run": "pipeline",
+    "run": "pipeline.job",
 }
 __all__ = sorted(_HOMES)
 

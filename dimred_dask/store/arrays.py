@@ -35,9 +35,9 @@ def blank(dtype: np.dtype) -> Any:
     return {"f": np.nan, "i": -1, "b": False, "m": "NaT", "M": "NaT"}.get(dtype.kind, "")
 
 
-def storable(values: np.ndarray) -> np.ndarray:
-    """`values` in their `stored_dtype`. Missing text is the empty string."""
-    if (dtype := stored_dtype(values.dtype)) != TEXT:
+def storable(values: np.ndarray, like: np.dtype | None = None) -> np.ndarray:
+    """`values` in their `stored_dtype`, or that of `like`. Missing text is the empty string."""
+    if (dtype := stored_dtype(values.dtype if like is None else like)) != TEXT:
         return values.astype(dtype, copy=False)
     items = values.ravel().tolist()
     if set(map(type, items)) - {str}:

@@ -18,6 +18,7 @@ from dimred_dask.errors import InputError, RunError
 from dimred_dask.numerics.arrays import spans
 from dimred_dask.store.arrays import StoredArray, stored_dtype
 from dimred_dask.store.checkpoints import Checkpoints
+from dimred_dask.store.disk import PARTIAL
 from dimred_dask.store.remote import RefusedError
 from dimred_dask.store.result import FORMAT_VERSION, METADATA, Result
 from dimred_dask.store.trees import Arrays, flatten
@@ -40,17 +41,15 @@ _AXES = {
 
 
 class Draft:
-    def __init__(self, space: Workspace, identity: str, extends: bool = False) -> None:
+    def __init__(self, space: Workspace, identity: str, extends: bool, device: str) -> None:
         """With `extends`, the draft is the present result and more rows."""
         self.space, self.extends, old = space, extends, space.result
         self.in_place = extends or space.is_inside
-        key = digest(identity, extends, old and old.record["identity"], __version__)
+        key = digest(identity, extends, old and old.record["identity"], __version__, device)
         self.resumed = space.begin(identity, key, self.in_place)
         self.work = space.folder / key
         self.location = space.output if self.in_place else self.work / "result"
         self.nodes = dict(old.nodes) if old and extends else {}
-        taken = {array.separator for array in old.arrays.values()} if old and self.in_place else ()
-        self.separator = "." if "/" in taken else "/"
         self.unflushed: list[str] = []
 
     def checkpoints(self, phase: str, vouch: Callable[[Any], None] | None = None) -> Checkpoints:
@@ -63,29 +62,21 @@ class Draft:
 
     def add_rows(self, name: str, array: StoredArray) -> StoredArray:
         """Make `array` part of the result. The caller writes its chunks, and flushes them."""
-        if self.extends and self.space.result:
-            array = replace(self.space.result[name], shape=array.shape)
-        else:
-            array = replace(array, location=self.location / name, separator=self.separator)
+        if not self.extends:
+            array = replace(array, location=self.location / name, separator=self._separator(name))
         self.nodes[name] = array.metadata
         return array
 
     def add_group(self, path: str, attributes: dict[str, Any], arrays: Arrays) -> None:
         """Add a group of whole arrays, in the place of any that the draft has there."""
-        separator = self.separator
-        if old := [name for name in self.nodes if name.startswith(f"{path}/")]:
-            was = self.nodes[old[0]]["chunk_key_encoding"]["configuration"]["separator"]
-            separator = "." if was == "/" else "/"
-            self.nodes = {name: node for name, node in self.nodes.items() if name not in old}
-        elif self.extends and self.space.result:
-            separator = "/"
+        self.nodes = {name: n for name, n in self.nodes.items() if not name.startswith(f"{path}/")}
         self.nodes[path] = _group(attributes)
         sizes: dict[str, int] = {}
         self.space.lock.fence.check()
         for name, values in arrays.items():
             rows = max(1, min(len(values), _CHUNK_BYTES // max(1, values[:1].nbytes)))
             axes, dtype = _dimensions(name, values, sizes), stored_dtype(values.dtype)
-            place = self.location / path / name
+            place, separator = self.location / path / name, self._separator(f"{path}/{name}")
             array = StoredArray(place, values.shape, dtype, rows, axes, separator)
             for index, span in zip(array.chunks, spans(len(values), rows), strict=False):
                 array.write_chunk(index, values[span])
@@ -113,22 +104,29 @@ class Draft:
         self.location.flush([*self.unflushed, *(f"{path}/{METADATA}" for path in changed)])
         self.space.lock.confirm()
         (self.location / METADATA).write(root, durable=True)
+        result = Result(self.space.output, record, self.nodes)
+        if self.resumed:  # a kill may have cut a write short
+            names = [entry.name for entry in self.location.files()]
+            self.location.delete_files([name for name in names if name.endswith(PARTIAL)])
         if not self.in_place:
-            if self.resumed:
-                _remove_partial_files(self.location)
             self.space.swap_in(self.location)
-        left_files = self.resumed or (
-            old is not None and (not self.extends or len(changed) > len(record["arrays"]))
-        )
-        with suppress(OSError, RunError):  # the result stands; the next run tidies up
-            self.space.clear() if left_files else self.space.forget()
-        return Result(self.space.output, record, self.nodes)
+        with suppress(OSError, RunError):  # the result stands, and the next run tidies up
+            if old and self.in_place:
+                self.location.delete_files(sorted(old.files - result.files))
+            self.space.forget()
+        return result
+
+    def _separator(self, path: str) -> str:
+        old = self.space.result
+        return "." if old and self.in_place and path in old and old[path].separator == "/" else "/"
 
 
 @contextmanager
-def drafting(space: Workspace, identity: str, extends: bool = False) -> Iterator[Draft]:
+def drafting(
+    space: Workspace, identity: str, extends: bool = False, device: str = "cpu"
+) -> Iterator[Draft]:
     """A draft, whose work is kept after a failure if a retry could use it."""
-    draft = Draft(space, identity, extends)
+    draft = Draft(space, identity, extends, device)
     try:
         yield draft
     except BaseException as error:
@@ -158,7 +156,3 @@ def _dimensions(name: str, values: np.ndarray, sizes: dict[str, int]) -> tuple[s
         else f"{name}_{axis}"
         for axis, length in enumerate(values.shape)
     )
-
-
-def _remove_partial_files(location: Any) -> None:
-    location.delete_files([e.name for e in location.files() if e.name.endswith(".partial")])

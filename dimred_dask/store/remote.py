@@ -15,7 +15,7 @@ from urllib.parse import quote, unquote, urlsplit
 
 from dimred_dask.errors import InputError, RunError, require
 from dimred_dask.store.locations import Buffer, Entry, Location
-from dimred_dask.store.secrets import redact
+from dimred_dask.store.secrets import hide, redact, without_login
 
 _BUCKETS = ("s3", "s3a", "gs", "az", "azure", "abfs", "abfss")
 _WEB = ("http", "https")
@@ -64,7 +64,7 @@ class Remote(Location):
         return cls(f"{scheme}://{host}", key.strip("/"), options)
 
     def __str__(self) -> str:
-        return f"{redact(self.root)}/{self.key}".rstrip("/")
+        return f"{without_login(self.root)}/{self.key}".rstrip("/")
 
     def __truediv__(self, below: str) -> Self:
         return replace(self, key=f"{self.key}/{below}".strip("/"))
@@ -156,7 +156,7 @@ class Remote(Location):
         try:
             yield
         except errors.BaseError as error:
-            cause = redact(str(error).partition("\n\nDebug source")[0], self.options)[:500]
+            cause = redact(str(error).partition("\n\nDebug source")[0])[:500]
             if isinstance(error, errors.AlreadyExistsError | errors.PreconditionError):
                 raise ConflictError(f"{self} was changed by another writer.") from None
             if isinstance(error, errors.NotFoundError):
@@ -209,6 +209,7 @@ def _connect(root: str, prefix: str, options_json: str, process: int) -> Any:
     stores = require("obstore.store", "cloud", f"Reaching {redact(root)}")
     errors = require("obstore.exceptions", "cloud", f"Reaching {redact(root)}")
     given = json.loads(options_json)
+    hide(given)
     try:
         options = {**given.pop("client_kwargs", {}), **given}
         options = {_FSSPEC_NAMES.get(name, name): value for name, value in options.items()}
@@ -231,7 +232,7 @@ def _connect(root: str, prefix: str, options_json: str, process: int) -> Any:
         url = parts._replace(netloc=parts.netloc.rpartition("@")[2], path=prefix).geturl()
         return stores.HTTPStore.from_url(url, **shared)
     except (errors.BaseError, TypeError, ValueError) as error:
-        cause = redact(str(error).partition("\n")[0], given)
+        cause = redact(str(error).partition("\n")[0])
         raise InputError(f"storage_options do not suit {redact(root)}: {cause}") from None
 
 

@@ -49,6 +49,12 @@ class Result:
     def arrays(self) -> dict[str, StoredArray]:
         return {path: self[path] for path, node in self.nodes.items() if "shape" in node}
 
+    @property
+    def files(self) -> set[str]:
+        """The path of every file that is part of the result."""
+        chunks = (f"{path}/{a.key(n)}" for path, a in self.arrays.items() for n in a.chunks)
+        return {METADATA, *(f"{path}/{METADATA}" for path in self.nodes), *chunks}
+
     def attributes(self, group: str) -> dict[str, Any]:
         with self.guarded():
             return dict(self.nodes[group]["attributes"])

@@ -8,7 +8,6 @@ import math
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -24,8 +23,8 @@ from dimred_dask.store.locks import Fence
 
 SMALLEST_CHUNK, USUAL_CHUNK, LARGEST_CHUNK = 32 << 10, 1 << 20, 32 << 20
 
-Produce = Callable[[Block], tuple[dict[str, np.ndarray], dict[str, int]]]
-"""Gives a block's entries for each array, and counts that are added up over the blocks."""
+Produce = Callable[[Block, slice], tuple[dict[str, np.ndarray], dict[str, int]]]
+"""Gives each array's entries for some rows of a block, and counts that are added up over the blocks."""
 Piece = tuple[int, np.ndarray]
 """Consecutive entries, and the row of the first."""
 
@@ -67,10 +66,12 @@ class _Writer:
     def write(self, block: Block) -> Written:
         written = Written(0, {name: [] for name in self.arrays}, {})
         for tile in spans(block.span.stop - block.span.start, self.tile_rows):
-            part = _part(block, tile)
-            entries, counts = self.produce(part)
-            start, stop = self.offset + part.span.start, self.offset + part.span.stop
-            pieces = {name: [(start, storable(entries[name]))] for name in self.arrays}
+            entries, counts = self.produce(block, tile)
+            start, stop = (self.offset + block.span.start + row for row in (tile.start, tile.stop))
+            pieces = {
+                name: [(start, storable(entries[name], array.dtype))]
+                for name, array in self.arrays.items()
+            }
             written = self.merge(written, Written(stop, pieces, counts))
         return written
 
@@ -85,7 +86,7 @@ class _Writer:
         if chunks:
             self.fence.check()
         for array, index, values in chunks:
-            array.write_chunk(index, values.astype(array.dtype, copy=False), self.durable)
+            array.write_chunk(index, values, self.durable)
         counts = Counter(left.counts) + Counter(right.counts)
         return Written(max(left.stop, right.stop), pieces, dict(counts))
 
@@ -93,9 +94,11 @@ class _Writer:
 class _Vouching:
     """Checkpoints that are saved only once their chunks are durable, and believed only if so."""
 
-    def __init__(self, draft: Draft, arrays: dict[str, StoredArray], offset: int) -> None:
+    def __init__(
+        self, draft: Draft, phase: str, arrays: dict[str, StoredArray], offset: int
+    ) -> None:
         self.arrays, self.offset, self.flushed = arrays, offset, offset
-        self.saved: Checkpoints = draft.checkpoints("write", self.flush)
+        self.saved: Checkpoints = draft.checkpoints(phase, self.flush)
         self.save = self.saved.save
 
     def load(self, key: str) -> tuple[int, Written] | None:
@@ -121,7 +124,12 @@ class _Vouching:
 
 
 def write_rows(
-    draft: Draft, data: Dataset, produce: Produce, arrays: dict[str, StoredArray], offset: int = 0
+    draft: Draft,
+    phase: str,
+    data: Dataset,
+    produce: Produce,
+    arrays: dict[str, StoredArray],
+    offset: int = 0,
 ) -> dict[str, int]:
     """Write the rows of `data` from row `offset` of each array, durably, and return the counts."""
     widest = max(arrays.values(), key=lambda array: math.prod(array.shape[1:]), default=None)
@@ -131,7 +139,7 @@ def write_rows(
     # This process cannot flush what another node has written.
     on_cluster = active_client() is not None
     writer = _Writer(arrays, produce, offset, tile, draft.space.lock.fence, on_cluster)
-    checkpoints = _Vouching(draft, arrays, offset)
+    checkpoints = _Vouching(draft, phase, arrays, offset)
     with using(checkpoints=checkpoints, passes=[]) as runtime:
         written = reduce(data, writer.write, writer.merge, title="project and write")
     current().passes.extend(runtime.passes)
@@ -146,16 +154,6 @@ def write_rows(
 def _old_tail(array: StoredArray, offset: int) -> list[Piece]:
     start = offset - offset % array.chunk_rows
     return [(start, array[start:offset])] if start < offset else []
-
-
-def _part(block: Block, tile: slice) -> Block:
-    span = slice(block.span.start + tile.start, block.span.start + tile.stop)
-    if span == block.span:
-        return block
-    if block.kept is None:
-        return Block(block.data, span, block.values[tile])
-    inside: Any = slice(*block.kept.searchsorted([tile.start, tile.stop]).tolist())
-    return Block(block.data, span, block.values[inside], block.kept[inside] - tile.start)
 
 
 def _joined(left: list[Piece], right: list[Piece]) -> list[Piece]:

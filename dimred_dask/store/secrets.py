@@ -1,28 +1,43 @@
 """Keep credentials out of results, logs and messages."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-_SECRET_OPTION = re.compile("key|secret|token|password|credential|sas|auth|header", re.IGNORECASE)
-_SHORTEST_SECRET = 4
+_SECRET_NAME = re.compile("key|secret|token|passw|credential|sas|auth|header", re.IGNORECASE)
+_SHORTEST_SECRET = 8  # hiding a word such as "test" would garble names, and protect nothing
 # In an abfs URL, the part before the @ is the container.
 _USER = re.compile(r"\b(?!abfss?://)([a-z][a-z0-9+]{0,15}://)[^/\s]*@", re.IGNORECASE)
-_QUERY = re.compile(r"""(\bhttps?://[^\s?"']*)\?[^\s"')]*=[^\s"')]*""", re.IGNORECASE)
+_QUERY = re.compile(r"""(\bhttps?://[^\s?"']*)\?[^\s"')=]*=[^\s"')]*""", re.IGNORECASE)
+
+_known: set[str] = set()
 
 
-def redact(text: str, options: Mapping[str, Any] | None = None) -> str:
-    """`text` without the user, password and query of its URLs, or the secrets among `options`."""
-    text = _QUERY.sub(r"\1", _USER.sub(r"\1", text))
-    for secret in sorted(_secrets(options or {}), key=len, reverse=True):
-        text = text.replace(secret, "***")
-    return text
-
-
-def _secrets(options: Mapping[str, Any], all_secret: bool = False) -> Iterator[str]:
-    for name, value in options.items():
-        secret = all_secret or bool(_SECRET_OPTION.search(str(name)))
+def hide(values: Mapping[str, Any], all_secret: bool = False) -> None:
+    """From now on, `redact` also removes those of `values` whose names suggest a credential."""
+    for name, value in values.items():
+        secret = all_secret or bool(_SECRET_NAME.search(str(name)))
         if isinstance(value, Mapping):
-            yield from _secrets(value, secret)
+            hide(value, secret)
         elif secret and isinstance(value, str) and len(value) >= _SHORTEST_SECRET:
-            yield value
+            _known.add(value)
+
+
+def without_login(text: str) -> str:
+    """`text` without the user, password and query of its URLs."""
+    return _QUERY.sub(r"\1", _USER.sub(r"\1", text))
+
+
+def redact(text: str) -> str:
+    for secret in sorted(_known, key=len, reverse=True):
+        text = text.replace(secret, "***")
+    return without_login(text)
+
+
+def redacted(value: Any) -> Any:
+    """JSON without any `storage_options`, and with all of its text redacted."""
+    if isinstance(value, Mapping):
+        return {key: redacted(item) for key, item in value.items() if key != "storage_options"}
+    if isinstance(value, list | tuple):
+        return [redacted(item) for item in value]
+    return redact(value) if isinstance(value, str) else value

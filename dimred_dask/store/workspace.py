@@ -17,7 +17,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from dimred_dask.errors import InputError
+from dimred_dask.errors import InputError, RunError
 from dimred_dask.store.disk import Disk, sync
 from dimred_dask.store.locations import Location
 from dimred_dask.store.locks import Lock, acquire
@@ -25,6 +25,14 @@ from dimred_dask.store.result import METADATA, Result, find_result
 
 WORK = ".dimred"
 _MARKER = "job"
+_HOPELESS = {
+    errno.EACCES,
+    errno.EPERM,
+    errno.EROFS,
+    errno.ENOTDIR,
+    errno.EEXIST,
+    errno.ENAMETOOLONG,
+}
 _AT_WORKING_DIRECTORY, _RENAME_EXCHANGE = -100, 2
 
 
@@ -60,6 +68,20 @@ def occupant(output: Location) -> Result | None:
         f"{output} exists and is not a result of dimred, so it is left alone. "
         "Choose another output path, or remove it yourself."
     )
+
+
+@contextmanager
+def explained(output: Location) -> Iterator[None]:
+    """Say what an error of the operating system means for a job that writes `output`."""
+    try:
+        yield
+    except OSError as error:
+        cause = f"{error.strerror}: {error.filename}" if error.filename else str(error)
+        if error.errno in _HOPELESS:
+            raise InputError(f"{cause}. Check the path and its permissions.") from error
+        raise RunError(
+            f"{cause}.\nWhatever result {output} held is intact. Run the job again to resume it."
+        ) from error
 
 
 @contextmanager
@@ -111,9 +133,14 @@ class Workspace:
             self.folder.delete_files([_MARKER])
         self.marker = {}
 
+    def tidy(self, identity: str) -> None:
+        """Remove what is left of the finished job `identity`. Another job's work stays."""
+        if self.marker.get("identity", identity) == identity or not self.marker.get("key"):
+            self.clear()
+
     def forget(self) -> None:
         """`clear`, after a run that left nothing in the output but its result."""
-        self.marker["in_place"] = False
+        self.marker = {**self.marker, "in_place": False}
         self.clear()
 
     def mend(self) -> None:
@@ -151,11 +178,7 @@ class Workspace:
             yield path
 
     def _sweep(self) -> None:
-        used = {METADATA} if self.result else set()
-        if self.result:
-            used.update(f"{path}/{METADATA}" for path in self.result.nodes)
-            for path, array in self.result.arrays.items():
-                used.update(f"{path}/{array.key(index)}" for index in array.chunks)
+        used = self.result.files if self.result else set()
         unused = [entry.name for entry in self.output.files() if entry.name not in used]
         self.lock.confirm()
         self.output.delete_files([name for name in unused if _is_our_kind(name)])

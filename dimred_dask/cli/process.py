@@ -1,0 +1,96 @@
+"""What the command does to its process: logging, progress and signals."""
+
+import logging
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from dimred_dask.store.secrets import redact
+
+_GRACE_SECONDS = 2.0
+_STOPPING = (signal.SIGTERM, signal.SIGINT)
+
+
+class Stopped(BaseException):
+    """A signal, raised so that each pass saves its checkpoint on the way out."""
+
+    def __init__(self, number: int) -> None:
+        self.signal = signal.Signals(number)
+
+
+class _Lines(logging.Handler):
+    """Bare lines on a terminal, and stamped ones in a file."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        line = redact(record.getMessage())
+        if record.levelno >= logging.WARNING:
+            line = f"Notice: {line}"
+        if not sys.stderr.isatty():
+            line = f"{logging.Formatter().formatTime(record, '%Y-%m-%dT%H:%M:%S%z')} {line}"
+        try:
+            print(line, file=sys.stderr, flush=True)
+        except OSError:
+            pass  # a full or closed log must not end the job
+
+
+@contextmanager
+def logging_to_stderr() -> Iterator[None]:
+    log, handler = logging.getLogger("dimred_dask"), _Lines()
+    level = log.level
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)
+
+
+def showing_progress() -> Any:
+    """A context in which passes show their progress."""
+    from dimred_dask.engine.runtime import using
+    from dimred_dask.pipeline.progress import bars, logged
+
+    return using(progress=bars if sys.stderr.isatty() else logged)
+
+
+@contextmanager
+def stopping_on_signals() -> Iterator[None]:
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    unwinding = threading.Event()
+
+    def stop(number: int, frame: object) -> None:
+        if not unwinding.is_set():  # a scheduler may signal twice, which must not spoil the save
+            unwinding.set()
+            raise Stopped(number)
+        if number == signal.SIGINT:
+            os._exit(128 + number)
+
+    reader, writer = os.pipe()
+    os.set_blocking(writer, False)
+    threading.Thread(target=_watch, args=(reader, unwinding), daemon=True).start()
+    wakeup = signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+    wanted = [number for number in _STOPPING if signal.getsignal(number) != signal.SIG_IGN]
+    handlers = {number: signal.signal(number, stop) for number in wanted}
+    try:
+        yield
+    finally:
+        unwinding.set()
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        signal.set_wakeup_fd(wakeup)
+        os.close(writer)
+
+
+def _watch(reader: int, unwinding: threading.Event) -> None:
+    """Python runs no handler during a long solve. A solve has nothing to save, so end it."""
+    with open(reader, "rb", buffering=0) as signals:
+        while number := signals.read(1):
+            if number[0] in _STOPPING and not unwinding.wait(_GRACE_SECONDS):
+                os._exit(128 + number[0])

@@ -1,0 +1,238 @@
+"""Add to a result the rows that it lacks: those of new files, and those that an array has gained."""
+
+import os
+from collections import Counter, defaultdict
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dimred_dask.engine.dataset import Block, Dataset
+from dimred_dask.engine.verbs import stream
+from dimred_dask.errors import InputError
+from dimred_dask.methods.base import Method
+from dimred_dask.models import read_steps
+from dimred_dask.pipeline.building import counted, limits_of
+from dimred_dask.pipeline.fitting import phase
+from dimred_dask.pipeline.identity import Job
+from dimred_dask.pipeline.projection import CARRIED, Projection
+from dimred_dask.sources import rows_from
+from dimred_dask.sources.layout import Grid
+from dimred_dask.sources.opening import _joined as joined_grids
+from dimred_dask.store.arrays import TEXT, StoredArray, stored_dtype
+from dimred_dask.store.draft import Draft, now
+from dimred_dask.store.locations import Entry
+from dimred_dask.store.result import Result
+from dimred_dask.store.secrets import redact
+from dimred_dask.store.workspace import digest
+
+Source = dict[str, Any]
+_ROUNDING = 1e-4
+"""How far, as a share of the largest, a row's scores may move when its block is cut otherwise."""
+
+
+def append(job: Job, draft: Draft, present: Result) -> dict[str, Any]:
+    """Extend the draft's arrays, and return the record of the whole."""
+    record, steps = present.record, read_steps(present)
+    ledger = Ledger(job, present, steps, [dict(source) for source in record["sources"]])
+    with phase(draft, "open"):
+        additions = ledger.additions()
+    projection = Projection(steps, 0, tuple(record["arrays"]), limits_of(steps))
+    provenance = present.tree("input")["provenance"]
+    rows, counts, used = record["rows"], Counter[str](), []
+    for number, data in enumerate(additions):
+        if data.shape[0]:
+            _check_columns(data, present)
+            arrays = {
+                name: _longer(draft, present[name], rows + data.shape[0])
+                for name in record["arrays"]
+            }
+            counts.update(projection.write(draft, f"write-{number}", data, arrays, rows))
+            provenance = replace(provenance, samples=_extended(provenance.samples, data))
+        for file in data.provenance.files:
+            used.append(ledger.add(file.name, rows + file.start, rows + file.stop))
+        rows += data.shape[0]
+    job.inputs.check_unchanged(used)
+    draft.add_tree("input", "provenance", provenance)
+    added = counted(steps, counts)
+    added.pop("limits", None)
+    this = {"created": now(), "rows": [record["rows"], rows], "files": len(used), **added}
+    totals = {"dropped_rows": record["dropped_rows"] + added["dropped_rows"]}
+    if "exceeding" in added:
+        totals["exceeding"] = {k: n + record["exceeding"][k] for k, n in added["exceeding"].items()}
+    return {
+        **record,
+        **totals,
+        "identity": ledger.identity(),
+        "rows": rows,
+        "sources": ledger.sources,
+        "appends": [*record.get("appends", []), this],
+    }
+
+
+@dataclass
+class Ledger:
+    """Which rows of the result came from which file."""
+
+    job: Job
+    present: Result
+    steps: list[Method]
+    sources: list[Source]
+
+    def __post_init__(self) -> None:
+        self.files = {file.name: file for file in self.job.inputs.files}
+        self.seen: dict[str, list[Source]] = defaultdict(list)
+        for source in self.sources:
+            self.seen[source["name"]].append(source)
+        # A file that has vanished may have been moved, and must then not be scored again.
+        self.vanished: dict[Any, list[str]] = defaultdict(list)
+        for name in self.seen.keys() - set(map(redact, self.files)):
+            for mark in _marks(
+                Entry(name, self.seen[name][-1]["size"], self.seen[name][-1]["stamp"])
+            ):
+                self.vanished[mark].append(name)
+
+    def additions(self) -> list[Dataset]:
+        """The rows to add. A file that was changed otherwise than by growing is refused."""
+        if self.job.inputs.has_rows_elsewhere:
+            return [self._after_the_known_rows()]
+        grown, new = [], []
+        for file in self.files.values():
+            if self._is_unchanged(file):
+                continue
+            if redact(file.name) in self.seen:
+                grown.append(self._growth(file, self._open([file])))
+            elif (moved := self._moved(file)) is None:
+                new.append(file)
+            elif moved.shape[0]:
+                grown.append(moved)
+        return grown + ([self._open(new)] if new else [])
+
+    def add(self, name: str, start: int, stop: int) -> Entry:
+        entry = self.job.inputs.record(self.files[name], start, stop)
+        last = self.sources[-1]
+        if (last["name"], last["rows"][1]) == (entry["name"], start):
+            entry["rows"][0] = self.sources.pop()["rows"][0]
+        self.sources.append(entry)
+        return self.files[name]
+
+    def identity(self) -> str:
+        """The job's own, only if running it afresh would give these rows from this model."""
+        names = [source["name"] for source in self.sources]
+        if self.job.model_id and names == [redact(name) for name in self.files]:
+            return self.job.identity
+        return digest(self.present.record["identity"], self.job.identity)
+
+    def _open(self, files: list[Entry] | None) -> Dataset:
+        return self.job.inputs.open(self.steps[0], files)
+
+    def _is_unchanged(self, file: Entry) -> bool:
+        known = self.seen.get(redact(file.name))
+        return known is not None and (known[-1]["size"], known[-1]["stamp"]) == file[1:]
+
+    def _growth(self, file: Entry, data: Dataset) -> Dataset:
+        known = self.seen[redact(file.name)]
+        rows, first = _length(known), 0
+        if self.job.inputs.has_only_grown(file, known[-1]):
+            first = int(data.edges[max(0, data.edges.searchsorted(rows) - 1)])
+        if data.shape[0] <= rows or not self._agrees(data, known, first):
+            raise InputError(
+                f"{file.name} has changed since its rows were written to {self.present.location}, "
+                "and append only adds rows. Restore the file, or set output.if_exists to replace."
+            )
+        return rows_from(data, rows)
+
+    def _moved(self, file: Entry) -> Dataset | None:
+        """What `file` has gained, if it begins with the very rows of one that has vanished."""
+        names = [name for mark in _marks(file) for name in self.vanished[mark] if name in self.seen]
+        if not names:
+            return None
+        name = max(names, key=lambda old: len(os.path.commonprefix([old[::-1], file.name[::-1]])))
+        data, known = self._open([file]), self.seen[name]
+        if not 0 < _length(known) <= data.shape[0] or not self._agrees(data, known, 0):
+            return None
+        for source in self.seen.pop(name):
+            source.update(self.job.inputs.record(file, *source["rows"]))
+        return rows_from(data, _length(known))
+
+    def _after_the_known_rows(self) -> Dataset:
+        """Ids in a file of their own line up with all the input, so it can grow only at its end."""
+        data, rows = self._open(None), self.present.record["rows"]
+        known = list(self.files.values())[: len(self.seen)]
+        in_place = [redact(file.name) for file in known] == list(self.seen)
+        if not in_place or not all(map(self._is_unchanged, known[:-1])):
+            raise InputError(
+                f"The ids, labels or weights come from a file of their own, so the files already in "
+                f"{self.present.location} must be unchanged, and new ones must sort after them."
+            )
+        if not self._is_unchanged(known[-1]):
+            last = data.provenance.files[len(known) - 1]
+            if last.stop <= rows or not self._agrees(data, self.sources, last.start):
+                raise InputError(f"{last.name} has changed, and append only adds rows.")
+        return rows_from(data, rows)
+
+    def _agrees(self, data: Dataset, known: list[Source], first: int) -> bool:
+        """Whether the known rows, from `first` on, still have the scores that are stored."""
+        starts, stops = np.array([source["rows"] for source in known]).T
+        score = partial(_scored, Projection(self.steps, 0, ("scores",)).for_tasks())
+        edges, stored = np.append(0, np.cumsum(stops - starts)), self.present["scores"]
+        with closing(stream(rows_from(data, first), score, title="check known rows")) as blocks:
+            for span, scores in blocks:
+                low = np.clip(first + span.start - edges[:-1], 0, stops - starts)
+                high = np.clip(first + span.stop - edges[:-1], 0, stops - starts)
+                parts = [
+                    stored[a:b] for a, b in zip(starts + low, starts + high, strict=True) if a < b
+                ]
+                old = np.concatenate([stored[:0], *parts])
+                slack = _ROUNDING * np.nan_to_num(np.abs(old)).max(axis=0, initial=0)
+                if not np.isclose(scores[: len(old)], old, 0, slack, equal_nan=True).all():
+                    return False
+                if first + span.stop >= edges[-1]:
+                    break
+        return True
+
+
+def _scored(projection: Projection, block: Block) -> tuple[slice, np.ndarray]:
+    whole = slice(0, block.span.stop - block.span.start)
+    return block.span, projection(block, whole)[0]["scores"]
+
+
+def _marks(file: Entry) -> tuple[Any, ...]:
+    return file.name.rpartition("/")[2], (file.size, file.stamp)
+
+
+def _length(known: list[Source]) -> int:
+    return sum(source["rows"][1] - source["rows"][0] for source in known)
+
+
+def _longer(draft: Draft, array: StoredArray, rows: int) -> StoredArray:
+    return draft.add_rows(array.location.name, replace(array, shape=(rows, *array.shape[1:])))
+
+
+def _check_columns(data: Dataset, present: Result) -> None:
+    for name in CARRIED:
+        column, file = getattr(data, name), data.provenance.files[0].name
+        if (column is not None) != (name in present):
+            has, lacks = (present.location, file) if column is None else (file, present.location)
+            raise InputError(f"{has} has {name} and {lacks} has none, so they cannot be joined.")
+        if column is not None:
+            new, old = stored_dtype(column.dtype), present[name].dtype
+            if old != TEXT and not np.can_cast(new, old):
+                raise InputError(
+                    f"The {name} of {file} are {'text' if new == TEXT else new}, and those in "
+                    f"{present.location} are {old}. Set output.if_exists to replace."
+                )
+
+
+def _extended(old: Grid | None, data: Dataset) -> Grid | None:
+    """The axes of the samples, with those of `data` added along the first."""
+    new = data.provenance.samples
+    if old is None or new is None:
+        return None
+    lead, steps = new.dims[0], data.shape[0] // int(np.prod(new.shape[1:]))
+    coordinates = {
+        k: along[-steps:] if k == lead else along for k, along in new.coordinates.items()
+    }
+    return joined_grids([old, Grid(new.dims, (steps, *new.shape[1:]), coordinates)])

@@ -1,0 +1,138 @@
+"""What a job makes of each block of rows, and the arrays that take it."""
+
+import math
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from dimred_dask.engine.dataset import Block, Dataset, is_present
+from dimred_dask.engine.runtime import Footprint, using
+from dimred_dask.methods.base import Method
+from dimred_dask.numerics.arrays import score_dtype, to_host
+from dimred_dask.pipeline.limits import count_above
+from dimred_dask.sources import in_input_units
+from dimred_dask.store.arrays import TEXT, StoredArray, StoredMatrix, blank, stored_dtype
+from dimred_dask.store.draft import Draft
+from dimred_dask.store.locations import Location
+from dimred_dask.store.rows import LARGEST_CHUNK, chunk_rows, write_rows
+
+CARRIED = ("ids", "labels")
+DROPPED = "dropped"
+_AXES = {"scores": ("sample", "component"), "reconstruction": ("sample", "feature")}
+_TEXT_BYTES = 32
+
+
+@dataclass(frozen=True)
+class Projection:
+    """The outputs of fitted steps, for blocks to which the first `done` are already applied."""
+
+    steps: list[Method]
+    done: int
+    names: tuple[str, ...]
+    limits: dict[str, float] = field(default_factory=dict)
+    """Rows above these are counted."""
+
+    @cached_property
+    def _asked_of_last(self) -> set[str]:
+        return {*self.names, *self.limits} - {"scores", "reconstruction", *CARRIED}
+
+    def __call__(self, block: Block, tile: slice) -> tuple[dict[str, np.ndarray], dict[str, int]]:
+        """The entries of each array, and the counts, for the rows `tile` of `block`."""
+        rows = _rows_of(block, tile)
+        found = self._outputs(rows.values)
+        if "reconstruction" in found:
+            kept = np.arange(tile.start, tile.stop) if rows.kept is None else rows.kept + tile.start
+            found["reconstruction"] = in_input_units(
+                found["reconstruction"], block.data.preparation, replace(block, kept=kept)
+            )
+        found = {name: to_host(values) for name, values in found.items()}
+        counts = {name: count_above(found[name], limit) for name, limit in self.limits.items()}
+        counts[DROPPED] = tile.stop - tile.start - rows.values.shape[0]
+        entries = {}
+        for name in self.names:
+            if name in CARRIED:  # a row that is left out keeps its id
+                entries[name] = np.asarray(getattr(block.data, name)[rows.span])
+            else:
+                entries[name] = rows.spread(found[name], blank(found[name].dtype))
+        return entries, counts
+
+    def for_tasks(self) -> "Projection":
+        return replace(self, steps=[step.snapshot() for step in self.steps])
+
+    def write(
+        self,
+        draft: Draft,
+        phase: str,
+        data: Dataset,
+        arrays: dict[str, StoredArray],
+        offset: int = 0,
+    ) -> dict[str, int]:
+        parts = [step.projection_footprint(data, step.n_components_) for step in self.steps]
+        widths = [math.prod(array.shape[1:]) for array in arrays.values()]
+        with using(footprint=writing_footprint(data, parts, widths)):
+            return write_rows(draft, phase, data, self.for_tasks(), arrays, offset)
+
+    def layout(self, data: Dataset, folder: Location, will_grow: bool) -> dict[str, StoredArray]:
+        first, last = self.steps[0], self.steps[-1]
+        shapes = {"scores": (last.n_components_,), "reconstruction": (first.n_features_in_,)}
+        dtypes = {name: getattr(data, name).dtype for name in CARRIED if name in self.names}
+        if "prediction" in self.names:
+            dtypes["prediction"] = self._outputs(np.zeros((1, data.shape[1])))["prediction"].dtype
+        return {
+            name: row_array(data, folder / name, shapes.get(name, ()), dtypes.get(name), will_grow)
+            for name in self.names
+        }
+
+    def _outputs(self, values: np.ndarray) -> dict[str, np.ndarray]:
+        found = {"scores": values}
+        for step in self.steps[self.done :]:
+            asked = self._asked_of_last if step is self.steps[-1] else ()
+            found = step.outputs(found["scores"], asked)
+        if "reconstruction" in self.names:
+            rows = found["scores"]
+            for step in reversed(self.steps):
+                rows = step.reconstruct(rows)
+            found["reconstruction"] = rows
+        return found
+
+
+def row_array(
+    data: Dataset,
+    location: Location,
+    entry_shape: tuple[int, ...],
+    dtype: np.dtype | None = None,
+    will_grow: bool = False,
+) -> StoredArray:
+    """An array with an entry for each row of `data`, chunked to suit its blocks."""
+    dtype = stored_dtype(score_dtype(data.dtype) if dtype is None else np.dtype(dtype))
+    entry_shape = tuple(map(int, entry_shape))
+    entry_bytes = math.prod(entry_shape) * (_TEXT_BYTES if dtype == TEXT else dtype.itemsize)
+    rows = chunk_rows(data, entry_bytes, will_grow)
+    axes = _AXES.get(location.name, ("sample",))
+    return StoredArray(location, (int(data.shape[0]), *entry_shape), dtype, rows, axes)
+
+
+def stored_scores(scores: Dataset, array: StoredArray, has_gaps: bool = True) -> Dataset:
+    """Lazy `scores`, read from the `array` that they were written to."""
+    stored = replace(scores, matrix=StoredMatrix(array), stages=())
+    return stored.where(is_present) if has_gaps else stored
+
+
+def writing_footprint(data: Dataset, parts: list[Footprint], widths: list[int]) -> Footprint:
+    """Of a pass that applies steps with these footprints, and writes arrays of these widths."""
+    sizes = [data.block_rows * width * score_dtype(data.dtype).itemsize for width in widths]
+    tile = sum(min(size, LARGEST_CHUNK) for size in sizes)
+    ragged = sum(2 * min(size, 4 << 20) for size in sizes)
+    task = max((part.task for part in parts), default=0) + 3 * tile
+    return Footprint(task=task, summary=ragged, held=sum(part.held for part in parts))
+
+
+def _rows_of(block: Block, tile: slice) -> Block:
+    span = slice(block.span.start + tile.start, block.span.start + tile.stop)
+    if span == block.span:
+        return block
+    if block.kept is None:
+        return Block(block.data, span, block.values[tile])
+    inside = slice(*block.kept.searchsorted([tile.start, tile.stop]).tolist())
+    return Block(block.data, span, block.values[inside], block.kept[inside] - tile.start)

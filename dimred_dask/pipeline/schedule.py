@@ -1,0 +1,80 @@
+"""The passes of a job and the memory that each takes, from metadata alone."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from dimred_dask.engine.budget import budget, peak_bytes, tasks_at_once
+from dimred_dask.engine.dataset import Dataset
+from dimred_dask.engine.holding import remembered_bytes
+from dimred_dask.engine.runtime import Footprint
+from dimred_dask.methods.base import Method, Plan
+from dimred_dask.pipeline.config import OutputOptions
+from dimred_dask.pipeline.projection import row_array, stored_scores, writing_footprint
+from dimred_dask.store.locations import locate
+
+
+@dataclass(frozen=True)
+class Schedule:
+    plans: list[Plan | None]
+    """Of each step; None for one that is already fitted."""
+    widths: list[int]
+    """The components of each step."""
+    loads: list[tuple[Dataset, Footprint]]
+    """What each kind of pass reads, and needs besides."""
+
+    @property
+    def remembered(self) -> int:
+        """Bytes of input kept from the fit for the projection, if that holds up no task."""
+        size = remembered_bytes(self.loads[0][0]) if self.plans[0] else 0
+        return size if size + self._working_bytes <= budget() else 0
+
+    @property
+    def peak(self) -> int:
+        """A budget that is too small is refused."""
+        return self._working_bytes + self.remembered
+
+    @property
+    def tasks(self) -> int:
+        return min(tasks_at_once(*load) for load in self.loads)
+
+    @property
+    def _working_bytes(self) -> int:
+        return max(
+            peak_bytes(data, needs, min(tasks_at_once(data, needs), max(1, len(data.spans))))
+            for data, needs in self.loads
+        )
+
+
+def schedule(data: Dataset, steps: list[Method], fitted: bool, wanted: OutputOptions) -> Schedule:
+    """Also refuse data that a step cannot take."""
+    plans, widths, loads, parts, given = [], [], [], [], data
+    if fitted:
+        steps[0].scores(data)
+    for step in steps:
+        plan = None
+        if not fitted:
+            step.check_data(given)
+            plan = step.plan(given)
+            loads.append((given, plan.footprint))
+        plans.append(plan)
+        widths.append(int(plan.n_components if plan else step.n_components_))
+        parts.append(step.projection_footprint(given, widths[-1]))
+        if plan:  # the model's summary stays until it is written
+            parts[-1] = replace(parts[-1], held=parts[-1].held + plan.footprint.summary)
+        else:
+            parts[-1] = replace(parts[-1], held=parts[-1].held + 2 * state_bytes(step.state))
+        scores = given.map(np.asarray, widths[-1], given.dtype)
+        given = stored_scores(scores, row_array(scores, locate("scores"), (widths[-1],)))
+    written = [*widths, *(data.shape[1] if "reconstruction" in wanted.include else 4, 8)]
+    return Schedule(plans, widths, [*loads, (data, writing_footprint(data, parts, written))])
+
+
+def state_bytes(value: Any) -> int:
+    if isinstance(value, np.ndarray):
+        return value.nbytes
+    if isinstance(value, list | tuple):
+        return sum(map(state_bytes, value))
+    members = value if isinstance(value, dict) else getattr(value, "__dict__", {})
+    return sum(map(state_bytes, members.values()))
