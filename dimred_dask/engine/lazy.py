@@ -96,10 +96,7 @@ def to_dask(data: Dataset) -> da.Array:
     if not spans:
         return da.empty(data.shape, dtype=data.dtype)
     chunks = tuple(span.stop - span.start for span in spans), (data.shape[1],)
-    if isinstance(matrix, DaskMatrix):
-        stored = [matrix.array.rechunk((chunks[0], -1))]
-    else:
-        stored = []
+    stored = [matrix.array.rechunk((chunks[0], -1))] if isinstance(matrix, DaskMatrix) else []
     array = da.map_blocks(_block, shared, *stored, chunks=chunks, meta=meta, name=name)
     _datasets[array.name] = data
     vars(laid_out)["origin"] = data  # the graph keeps the dataset alive, and so findable

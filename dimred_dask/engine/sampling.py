@@ -51,7 +51,7 @@ class Draws:
 
 
 def sample(data: Dataset, size: int, seed: int) -> Sample | None:
-    """`size` rows drawn evenly from all rows, or all if there are no more; None if none is in use."""
+    """`size` rows drawn evenly, or all if there are no more; None if no row is in use."""
     population = data.shape[0]
     while True:  # a second pass is needed only if many rows turn out not to be in use
         chance = (size + 6 * size**0.5 + 16) / population

@@ -1,5 +1,6 @@
 """`reduce`, the verb that reads data, and `collect`, which ends a chain of `Dataset.map`."""
 
+import math
 import operator
 import time
 from collections.abc import Callable, Iterator
@@ -20,7 +21,7 @@ from dimred_dask.numerics.arrays import Array
 Summary = TypeVar("Summary")
 Merge = Callable[[Summary, Summary], Summary]
 
-_TASKS_BEFORE_GROUPING = 1024
+_MOST_PRODUCTS_IN_A_TASK = 1e12  # some ten seconds, so that a kill loses little
 _MOST_BLOCKS_IN_A_TASK = 16
 
 
@@ -92,6 +93,11 @@ def collect(data: Dataset, *, title: str = "project") -> np.ndarray:
     return whole
 
 
+def add_pairs(left: tuple[Any, Any], right: tuple[Any, Any]) -> tuple[Any, Any]:
+    """The merge of summaries that have two parts."""
+    return left[0] + right[0], left[1] + right[1]
+
+
 def _placed(block: Block) -> tuple[slice, Array]:
     return block.span, block.spread(block.values)
 
@@ -99,7 +105,9 @@ def _placed(block: Block) -> tuple[slice, Array]:
 def _tasks(data: Dataset) -> list[Task]:
     """A long pass folds several blocks in each task, so that fewer summaries travel."""
     regions = [(span, ALL) for span in data.spans]
-    size = min(_MOST_BLOCKS_IN_A_TASK, 1 + len(regions) // _TASKS_BEFORE_GROUPING)
+    products = max(1, data.block_rows * current().footprint.summary // 8)
+    size = min(_MOST_BLOCKS_IN_A_TASK, math.isqrt(len(regions)) // 3)
+    size = max(1, min(size, int(_MOST_PRODUCTS_IN_A_TASK / products)))
     return [regions[start : start + size] for start in range(0, len(regions), size)]
 
 

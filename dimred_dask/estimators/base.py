@@ -87,7 +87,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 
     def _matched(self, X: Any) -> Dataset:
         """New data, with the columns and the preprocessing of the training data."""
-        data = conform(as_dataset(X), self.preparation_)
+        data = conform(as_dataset(X), self.preparation_, self.state.get("feature_names_in_"))
         self.check_width(data)
         return data
 
@@ -102,7 +102,7 @@ class Weighted(Estimator):
     def fit(
         self, X: Any, y: Any = None, sample_weight: Any = None, feature_weights: Any = None
     ) -> Self:
-        """Fit to `X`. A row of weight 2 counts twice; a feature's weight multiplies it once scaled."""
+        """Fit to `X`. A row of weight 2 counts twice; a feature is weighted after it is scaled."""
         self.learn(self._training(X, y, sample_weight, feature_weights))
         return self
 

@@ -10,6 +10,7 @@ from sklearn.utils import check_array
 from dimred_dask.engine.dataset import Dataset
 from dimred_dask.engine.matrix import InMemory
 from dimred_dask.errors import InputError
+from dimred_dask.sources import zarr_matrix
 
 
 def as_dataset(X: Any) -> Dataset:
@@ -56,15 +57,17 @@ def one_for_each(values: Any, length: int, name: str, each: str = "row") -> np.n
 
 
 def _chunked(X: Any) -> Dataset:
-    import dask.array as da
-
-    from dimred_dask.engine.lazy import DaskMatrix, dataset_of
-
     if X.ndim != 2 or X.dtype.kind not in "fiub":
         raise InputError(
             f"X must hold real numbers, samples by features, but it has shape {X.shape} and type "
             f"{X.dtype}. Reshape your data, or read it with open_dataset."
         )
+    if _is(X, "zarr", "Array"):
+        return Dataset(zarr_matrix(X))
+    import dask.array as da
+
+    from dimred_dask.engine.lazy import DaskMatrix, dataset_of
+
     if isinstance(X, da.Array):
         return dataset_of(X) or Dataset(DaskMatrix(X))
     return Dataset(DaskMatrix(da.from_array(X, name=False)))

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection
 from copy import copy
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass, fields
 from functools import cache
 from typing import Any, ClassVar, Self, get_type_hints
 
@@ -15,6 +15,7 @@ from dimred_dask.engine.dataset import Dataset
 from dimred_dask.engine.runtime import Footprint, using
 from dimred_dask.errors import InputError
 from dimred_dask.numerics.arrays import Array, beside, score_dtype
+from dimred_dask.sources.preparation import Preparation
 
 
 @dataclass(frozen=True)
@@ -109,7 +110,7 @@ class Method(ABC):
             )
 
     def snapshot(self) -> Self:
-        """A copy for lazy work: a later fit does not change it, and it travels without a summary."""
+        """A copy for lazy work: a later fit does not change it, and no summary travels with it."""
         copied = copy(self)
         vars(copied).pop("summary_", None)
         return copied
@@ -141,12 +142,20 @@ class Method(ABC):
                     f"The models differ in {name} ({value} and {other.parameters[name]}), "
                     "so they cannot be merged."
                 )
-        for name in ("n_features_in_", "feature_names_in_", "feature_weights_", "preparation_"):
-            if not _same(self.state.get(name), other.state.get(name)):
-                raise InputError(
-                    f"The models differ in their {name.strip('_').replace('_', ' ')}, so they "
-                    "cannot be merged. Fit every part to the same columns, with the same options."
-                )
+        mine, theirs = (
+            one.preparation_
+            or Preparation(
+                one.n_features_in_,
+                one.state.get("feature_names_in_"),
+                feature_weights=one.state.get("feature_weights_"),
+            )
+            for one in (self, other)
+        )
+        if difference := mine.difference(theirs):
+            raise InputError(
+                f"The models differ in their {difference}, so they cannot be merged. "
+                "Fit every part to the same columns, with the same options."
+            )
 
     def checked_parameters(self) -> Any:
         """The parameters as validated, such as "all" for None."""
@@ -197,13 +206,3 @@ class Method(ABC):
 
 def _plain(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
-
-
-def _same(left: Any, right: Any) -> bool:
-    if is_dataclass(left) and is_dataclass(right):
-        left, right = ([getattr(one, f.name) for f in fields(one)] for one in (left, right))
-    if isinstance(left, dict) and isinstance(right, dict):
-        left, right = list(left.items()), list(right.items())
-    if isinstance(left, list | tuple) and isinstance(right, list | tuple):
-        return len(left) == len(right) and all(map(_same, left, right))
-    return np.array_equal(left, right)

@@ -73,7 +73,7 @@ class KernelMethod(Method):
         rows_in_a_tile = (
             24 * width * min(data.block_rows, tile_rows(width, 1024 * max(width, 4096)))
         )
-        choosing = drawn * (3 * row + (8 * count + 6000 if self.landmarks == "pivoted" else 0))
+        choosing = drawn * (3 * row + (8 * count + 6000) * self._searches())
         return Footprint(
             task=summing.task + (rows_in_a_tile if _held_densely(data) else 0),
             summary=summing.summary,
@@ -153,10 +153,13 @@ class KernelMethod(Method):
             chosen = pivots if len(pivots) else chosen
         return values[chosen[np.argsort(drawn.rows[chosen])]]
 
+    def _searches(self) -> bool:
+        return isinstance(self.landmarks, str) and self.landmarks != "uniform"
+
     def _sample_size(self, data: Dataset) -> int:
         """Enough rows to find rare clusters in, at a cost well below that of a pass."""
         count = self.landmark_count(data)
-        searched = isinstance(self.landmarks, str) and self.landmarks != "uniform"
+        searched = self._searches()
         wanted = min((1 << 23) // count, 1 << 15) if searched else PILOT_ROWS
         affordable = int((64 << 20) / _sample_row_bytes(data))
         return min(data.shape[0], max(min(wanted, affordable), count * (2 if searched else 1)))

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
+from typing import Literal
 
 import numpy as np
 
@@ -14,10 +15,10 @@ from dimred_dask.methods.base import Plan
 from dimred_dask.methods.kernel_method import PILOT_ROWS, KernelMethod
 from dimred_dask.methods.parameters import Components, NonNegative
 from dimred_dask.methods.solvers.kernel import KernelProblem, wanted_count
-from dimred_dask.methods.solvers.preimage import fit_preimage
+from dimred_dask.methods.solvers.preimage import automatic_alpha, fit_preimage
 from dimred_dask.numerics.arrays import Array, beside, by_tiles, score_dtype, tile_rows, to_host
 from dimred_dask.numerics.eigen import signs
-from dimred_dask.numerics.kernels import KernelFeatures
+from dimred_dask.numerics.kernels import Kernel, KernelFeatures
 from dimred_dask.numerics.nystrom import CUTOFF, KernelAxes, about_the_origin, exact_axes, whitener
 from dimred_dask.numerics.precision import EPS, is_double
 
@@ -40,6 +41,8 @@ class KernelPCA(KernelMethod):
     standardize : bool
     fit_inverse_transform : bool
         Spend one more pass on learning pre-images, with ridge penalty `alpha`.
+    alpha : float or "auto"
+        "auto" smooths as much as the data is noisy.
     random_state : int
 
     Attributes
@@ -65,7 +68,7 @@ class KernelPCA(KernelMethod):
     n_components: Components = "all"
     _: KW_ONLY
     fit_inverse_transform: bool = False
-    alpha: NonNegative = 1.0
+    alpha: NonNegative | Literal["auto"] = "auto"
 
     def plan(self, data: Dataset) -> Plan:
         wanted, count = self.checked_parameters().n_components, self.landmark_count(data)
@@ -78,7 +81,7 @@ class KernelPCA(KernelMethod):
         kept = min(wanted, count) if isinstance(wanted, int) else count
         footprint = self.kernel_footprint(data, kept)
         if self.fit_inverse_transform:
-            summary = 8 * (count + kept) * (count + kept + data.shape[1])
+            summary = 8 * count * (count + data.shape[1])
             task = footprint.task + summary + 16 * data.block_rows * kept
             footprint = replace(
                 footprint, summary=summary, task=task, solve=footprint.solve + summary
@@ -110,8 +113,15 @@ class KernelPCA(KernelMethod):
         if not is_double(data.dtype) and not self.is_exact(drawn):
             self.projects_in_float32_ = self._float32_projects_well(to_device(pilot))
         if self.fit_inverse_transform:
-            variance, project = self.explained_variance_, self.snapshot().project
-            self.preimage_ = fit_preimage(data, project, anchors, variance, self.mean_, self.alpha)
+            self._learn_the_way_back(data, anchors, pilot)
+
+    def _learn_the_way_back(self, data: Dataset, anchors: np.ndarray, pilot: Array) -> None:
+        automatic = isinstance(self.alpha, str)
+        self.alpha_ = automatic_alpha(pilot, self.n_samples_) if automatic else float(self.alpha)
+        name, ones = "linear" if self.kernel == "linear" else "rbf", np.ones(self.n_components_)
+        kernel = Kernel(name, float(1 / self.explained_variance_.sum()), 1, 0.0, 0 * ones, ones)
+        features, project = KernelFeatures(kernel, anchors), self.snapshot().project
+        self.preimage_ = fit_preimage(data, project, features, self.mean_, self.alpha_)
 
     def project(self, values: Array) -> Array:
         narrow = self.projects_in_float32_ and not is_double(values.dtype)
@@ -165,7 +175,8 @@ class KernelPCA(KernelMethod):
             raise self._flat_kernel()
         if kept < (wanted if isinstance(wanted, int) else 0):
             notice(
-                f"The centred kernel has rank {kept} to within rounding, so {kept} components are kept."
+                f"The centred kernel has rank {kept} to within rounding, "
+                f"so {kept} components are kept."
             )
         coefficients, offsets = axes.coefficients[:, :kept], axes.offsets[:kept]
         anchors = to_host(among @ beside(among, coefficients)) - offsets
@@ -182,7 +193,7 @@ class KernelPCA(KernelMethod):
         covered = axes.captured + self.n_samples_ * self.mean_square_
         missed = 0.0 if exact or trace == 0 else float(np.clip(1 - covered / trace, 0, 1))
         self.approximation_error_ = missed
-        rbf_like = self.kernel in ("rbf", "laplacian")
+        rbf_like, count = self.kernel in ("rbf", "laplacian"), self.landmarks_.shape[0]
         if rbf_like and self.eigenvalues_[0] < 2 and self.n_samples_ > 20 and axes.captured > 10:
             notice(
                 f"The kernel is degenerate: with gamma {self.gamma_:.3g} no two rows are alike, "
@@ -195,21 +206,21 @@ class KernelPCA(KernelMethod):
             )
         if missed > _LARGE_APPROXIMATION_ERROR:
             notice(
-                f"The {self.landmarks_.shape[0]:,} landmarks miss {missed:.0%} of the kernel's trace, so "
-                "later components may be poor. Raise n_landmarks" + ", or lower gamma." * rbf_like
+                f"The {count:,} landmarks miss {missed:.0%} of the kernel's trace, so later "
+                f"components may be poor. Raise n_landmarks{', or lower gamma' * rbf_like}."
             )
         if isinstance(wanted, float):
             whole = self.eigenvalues_.sum() / (axes.captured + missed * trace)
             notice(
-                f"{self.n_components_} components reach {wanted:.1%} of the variance in feature space "
-                f"that the landmarks capture, which is about {whole:.1%} of all of it."
+                f"{self.n_components_} components reach {wanted:.1%} of the variance that the "
+                f"landmarks capture, which is about {whole:.1%} of all variance in feature space."
             )
-        log.info("%d landmarks miss %.2g of the kernel's trace", self.landmarks_.shape[0], missed)
+        log.info("%d landmarks miss %.2g of the kernel's trace", count, missed)
 
     def _flat_kernel(self) -> InputError:
         return InputError(
-            f"The {self.kernel} kernel is the same for all rows, so there is no variance to explain. "
-            "Check that the rows differ; then change gamma, or set standardize."
+            f"The {self.kernel} kernel is the same for all rows, so there is no variance to "
+            "explain. Check that the rows differ; then change gamma, or set standardize."
         )
 
 

@@ -69,7 +69,8 @@ class PCA(Method):
         if isinstance(problem.n_components, int) and problem.n_components > min(data.shape):
             raise InputError(
                 f"n_components is {problem.n_components}, but {data.shape[0]:,} rows of "
-                f"n_features={data.shape[1]} have at most {min(data.shape)} components. Ask for fewer."
+                f"n_features={data.shape[1]} have at most {min(data.shape)} components. "
+                "Ask for fewer."
             )
         solver = cheapest(data, problem) if self.solver == "auto" else self.solver
         passes = {"covariance": 1, "gram": 3, "krylov": 6}[solver]
@@ -255,7 +256,7 @@ def _precision(dtype: np.dtype) -> int:
 
 
 def _unresolved(axes: Axes, problem: Problem) -> np.ndarray | float:
-    """The noise in a summary that was made on too low a rung for these axes and cannot be redone."""
+    """The noise in a summary that is on too low a rung for these axes, and cannot be redone."""
     rung, squares = axes.columns.moments.rung, axes.columns.squares
     if suffices(rung, covariance.rung_for(axes, problem)):
         return 0.0

@@ -84,5 +84,5 @@ def signs(vectors: np.ndarray) -> np.ndarray:
 
 
 def count_for_share(values: np.ndarray, total: float, share: float) -> int:
-    """How many of the descending `values` reach `share` of `total`; one more than all if none do."""
+    """How many of the descending `values` reach `share` of `total`; else one more than all."""
     return int(np.cumsum(np.maximum(values, 0)).searchsorted(share * total * (1 - 1e-12))) + 1

@@ -35,7 +35,8 @@ Features = Callable[[Array, np.dtype], Array]
 """Turns dense or CSR rows into a new dense array of the given type."""
 
 _ROWS_FOR_A_SHIFT = 128
-_DENSE_IS_FASTER = 0.15
+DENSE_IS_FASTER = 0.15
+"""The density from which sparse rows are multiplied as dense tiles."""
 
 
 @dataclass(frozen=True)
@@ -99,9 +100,9 @@ def moments_of(
         values, weights = values[np.flatnonzero(weights)], weights[weights > 0]
     if not values.shape[0]:
         return None
-    if is_sparse(values) and features is None and rung != QR:
-        if rung == DIAGONAL or values.nnz < _DENSE_IS_FASTER * np.prod(values.shape):
-            return _of_sparse(values, weights, DIAGONAL if rung == DIAGONAL else FLOAT64)
+    stays_sparse = is_sparse(values) and features is None and rung != QR
+    if stays_sparse and (rung == DIAGONAL or values.nnz < DENSE_IS_FASTER * np.prod(values.shape)):
+        return _of_sparse(values, weights, DIAGONAL if rung == DIAGONAL else FLOAT64)
     with np.errstate(over="ignore", invalid="ignore", under="ignore"):
         moments = _of_tiles(values, weights, rung, features)
         if rung == FLOAT32 and _out_of_range(moments, tiny_matters=features is None):

@@ -1,4 +1,4 @@
-"""Kernel PCA as centred PCA of the Nyström features K_nm K_mm^(-1/2) (Hallgren, arXiv:2109.05578)."""
+"""Kernel PCA as PCA of the Nyström features K_nm K_mm^(-1/2) (Hallgren, arXiv:2109.05578)."""
 
 from dataclasses import dataclass, replace
 
@@ -16,7 +16,7 @@ CUTOFF = 1e-12
 
 @dataclass(frozen=True)
 class KernelAxes:
-    """The scores of x are `k(x) @ coefficients - offsets`; k(x) is its kernel with the landmarks."""
+    """Scores are `k(x) @ coefficients - offsets`, k(x) being x's kernel with the landmarks."""
 
     values: np.ndarray
     coefficients: np.ndarray

@@ -67,7 +67,7 @@ def factor(parts: list[Array]) -> Array:
 
 
 def factor_of(scatter: Array) -> Array:
-    """R with RᵀR = `scatter`. Columns are evened out first, so that small ones keep their digits."""
+    """R with RᵀR = `scatter`. Columns are evened out first, so small ones keep their digits."""
     norms = np.sqrt(scatter.diagonal())
     safe = np.where(norms > 0, norms, 1.0)
     values, vectors = np.linalg.eigh(scatter / safe / safe[:, None])

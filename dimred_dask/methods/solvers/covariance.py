@@ -12,7 +12,7 @@ from dimred_dask.engine.verbs import reduce
 from dimred_dask.methods.solvers.problem import Axes, Problem
 from dimred_dask.numerics.arrays import tile_rows
 from dimred_dask.numerics.eigen import top_eigenpairs
-from dimred_dask.numerics.moments import FLOAT32, FLOAT64, QR, Moments, moments_of
+from dimred_dask.numerics.moments import DENSE_IS_FASTER, FLOAT32, FLOAT64, QR, Moments, moments_of
 from dimred_dask.numerics.precision import is_double, rung_needed, suffices
 
 _PILOT_ROWS = 2048
@@ -81,7 +81,7 @@ def rung_for(axes: Axes, problem: Problem) -> str:
 def _first_rung(data: Dataset, problem: Problem) -> str:
     rows, width = data.shape
     small = rows * width**2 < _WORTH_A_PILOT or rows < 4 * _PILOT_ROWS
-    if small or is_double(data.dtype) or (data.density or 1) < 0.15:
+    if small or is_double(data.dtype) or (data.density or 1) < DENSE_IS_FASTER:
         return FLOAT64
     pilot = moments_of(head(data, _PILOT_ROWS), rung=FLOAT32)
     if pilot is None or not pilot.squares.any() or not np.isfinite(pilot.squares).all():

@@ -7,7 +7,7 @@ import numpy as np
 
 from dimred_dask.engine.dataset import Block, Dataset
 from dimred_dask.engine.device import to_device
-from dimred_dask.engine.verbs import reduce
+from dimred_dask.engine.verbs import add_pairs, reduce
 from dimred_dask.numerics.arrays import Array, beside, to_host
 from dimred_dask.numerics.eigen import count_for_share
 from dimred_dask.numerics.kernels import KernelFeatures
@@ -34,7 +34,7 @@ class KernelProblem:
         while True:
             whitened = Whitened(self.features, self.whitener) if rung == WHITENED else None
             each = partial(_summarise, self.features, whitened, rung)
-            moments, trace = reduce(data, each, _add, title=f"kernel ({rung})")
+            moments, trace = reduce(data, each, add_pairs, title=f"kernel ({rung})")
             axes = self._axes(moments, rung)
             if (needed := self._rung_needed(axes, moments, rung, data.dtype)) == rung:
                 return axes, trace, rung
@@ -95,7 +95,3 @@ def _summarise(
     diagonal = features.kernel.diagonal(block.values)
     weights = 1.0 if block.weights is None else beside(diagonal, block.weights)
     return moments, float((diagonal * weights).sum())
-
-
-def _add(left: tuple[Moments, float], right: tuple[Moments, float]) -> tuple[Moments, float]:
-    return left[0] + right[0], left[1] + right[1]

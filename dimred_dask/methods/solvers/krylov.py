@@ -122,7 +122,7 @@ class _Search:
 def _converged(
     values: np.ndarray, residuals: np.ndarray, wanted: int, noise: float, tolerance: float
 ) -> bool:
-    """A Ritz value is off by about its residual squared over its gap to the rest of the spectrum."""
+    """A Ritz value is off by about its residual squared over its gap to the other values."""
     kept, left = values[:wanted], residuals[:wanted]
     gap = np.maximum(kept - values[-1] - residuals[-1], left)
     close = (left <= 1e-3 * kept) & (left**2 <= tolerance / 10 * kept * gap)

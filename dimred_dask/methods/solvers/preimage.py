@@ -1,18 +1,18 @@
-"""The way back from kernel scores to rows: a ridge regression that is fitted in one pass."""
+"""The way back from kernel scores to rows: a kernel ridge regression, fitted in one pass."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from dimred_dask.engine.dataset import Block, Dataset
-from dimred_dask.engine.verbs import reduce
+from dimred_dask.engine.verbs import add_pairs, reduce
 from dimred_dask.numerics.arrays import (
     Array,
     beside,
     by_tiles,
+    dense,
     score_dtype,
     spans,
     tile_rows,
@@ -26,77 +26,69 @@ from dimred_dask.numerics.nystrom import whitener
 
 @dataclass(frozen=True)
 class PreImage:
-    """Rows as a linear function of the scores plus RBF bumps at the landmarks' scores."""
+    """Rows as a linear function of the kernel between their scores and the landmarks' scores."""
 
     kernel: Kernel
     anchors: np.ndarray
-    coefficients: np.ndarray | None = None
-    intercept: np.ndarray | None = None
+    coefficients: np.ndarray
+    intercept: np.ndarray
 
     def __call__(self, scores: Array) -> Array:
-        features = self.features()
+        features = KernelFeatures(self.kernel, self.anchors)
+        coefficients, intercept = beside(scores, self.coefficients), beside(scores, self.intercept)
 
         def tile(part: Array) -> Array:
-            rows = features(part) @ beside(part, self.coefficients) + beside(part, self.intercept)
-            return rows.astype(score_dtype(scores.dtype), copy=False)
+            return (features(part) @ coefficients + intercept).astype(score_dtype(scores.dtype))
 
-        return by_tiles(tile, scores, tile_rows(max(len(self.anchors), np.size(self.intercept))))
+        return by_tiles(tile, scores, tile_rows(max(coefficients.shape), like=scores))
 
-    def features(self) -> Callable[..., Array]:
-        return partial(_features, KernelFeatures(self.kernel, self.anchors))
+
+def automatic_alpha(rows: Array, weight: float) -> float:
+    """A penalty that smooths as much as the sample `rows` are noisy.
+
+    Noise lifts the low end of a spectrum, so the lower quartile over the mean measures it, given
+    enough features. The penalty grows with the data, since more rows do not make each less noisy.
+    """
+    some = dense(rows[:, :: -(-rows.shape[1] // 256)]).astype(np.float64)
+    spectrum = np.linalg.svd(some - some.mean(axis=0), compute_uv=False) ** 2
+    noise = min(0.8, np.quantile(spectrum, 0.25) / spectrum.mean()) if spectrum.any() else 0.0
+    trust = min(1.0, rows.shape[1] / 32) ** 2
+    return float(weight * max(1e-6, trust * noise**3 / (1 - noise) / 80))  # fitted on noisy digits
 
 
 def fit_preimage(
     data: Dataset,
     project: Callable[[Array], Array],
-    anchors: np.ndarray,
-    variance: np.ndarray,
+    features: KernelFeatures,
     mean: np.ndarray,
     alpha: float,
 ) -> PreImage:
-    """`variance` is the scores' and `mean` the rows'. `alpha` penalises the bumps alone."""
-    count = len(variance)
-    kernel = Kernel("rbf", float(0.5 / variance.sum()), 1, 0.0, np.zeros(count), np.ones(count))
-    blank = PreImage(kernel, anchors.astype(np.float64))
-    each = partial(_summarise, project, blank.features(), mean)
-    moments, cross = reduce(data, each, _add, title="pre-images")
+    """Regress the rows, whose mean is `mean`, on the `features` of their scores."""
+    each = partial(_summarise, project, features, mean)
+    moments, cross = reduce(data, each, add_pairs, title="pre-images")
     moments = moments.on_host()
-    # In this basis the bumps' penalty is their squared length, and the scores have unit variance.
-    bumps = whitener(KernelFeatures(kernel, blank.anchors)(blank.anchors))
-    basis = np.zeros((len(anchors) + count, bumps.shape[1] + count))
-    basis[:-count, :-count], basis[-count:, -count:] = bumps, np.diag(variance**-0.5)
+    basis = whitener(features(features.points))  # here the penalty is a plain squared length
     normal = basis.T @ moments.products @ basis
-    normal += np.diag(np.repeat([alpha, 0], [bumps.shape[1], count]) + 1e-12 * moments.weight)
+    normal += (alpha + 1e-12 * np.trace(normal)) * np.eye(len(normal))
     coefficients = basis @ np.linalg.solve(normal, basis.T @ to_host(cross))
-    return replace(blank, coefficients=coefficients, intercept=mean - moments.mean @ coefficients)
-
-
-def _features(bumps: KernelFeatures, scores: Array, dtype: DTypeLike = np.float64) -> Array:
-    return np.concatenate([bumps(scores, dtype), scores.astype(dtype)], axis=1)
+    intercept = mean - moments.mean @ coefficients
+    return PreImage(features.kernel, features.points, coefficients, intercept)
 
 
 def _summarise(
-    project: Callable[[Array], Array],
-    features: Callable[..., Array],
-    mean: np.ndarray,
-    block: Block,
+    project: Callable[[Array], Array], features: KernelFeatures, mean: np.ndarray, block: Block
 ) -> tuple[Moments, Array] | None:
-    total = None
-    scores = project(block.values)
-    for span in spans(len(scores), tile_rows(max(1024, len(mean) // 4), like=scores)):
+    total, scores = None, project(block.values)
+    for span in spans(
+        len(scores), tile_rows(max(len(features.points), len(mean) // 4), like=scores)
+    ):
         weights = None if block.weights is None else block.weights[span]
         tile = features(scores[span])
         if (moments := moments_of(tile, weights, FLOAT64)) is None:
             continue
         if weights is not None:
             tile *= beside(tile, weights[:, None])
-        part = (
-            moments,
-            Centred.of(block.values[span], mean, None, np.float64).transposed_times(tile).T,
-        )
-        total = part if total is None else _add(total, part)
+        rows = Centred.of(block.values[span], mean, None, np.float64)
+        part = moments, rows.transposed_times(tile).T
+        total = part if total is None else add_pairs(total, part)
     return total
-
-
-def _add(left: tuple[Moments, Array], right: tuple[Moments, Array]) -> tuple[Moments, Array]:
-    return left[0] + right[0], left[1] + right[1]

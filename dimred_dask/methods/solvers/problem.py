@@ -78,7 +78,8 @@ def scale_columns(
     if moments is None or moments.weight <= 1:
         raise InputError(
             f"The rows in use count as {moments.weight if moments else 0:g} in all, and a variance "
-            "needs more than 1 sample. Weights are frequencies, and dropped rows do not count."
+            "needs more than 1 sample. Weights are frequencies: a row of weight zero, like a "
+            "dropped one, does not count."
         )
     moments = moments.on_host()
     squares = moments.squares

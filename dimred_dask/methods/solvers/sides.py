@@ -8,7 +8,7 @@ import numpy as np
 
 from dimred_dask.engine.columns import by_columns
 from dimred_dask.engine.dataset import Block, Dataset, first_non_finite, non_finite_error
-from dimred_dask.engine.verbs import reduce
+from dimred_dask.engine.verbs import add_pairs, reduce
 from dimred_dask.methods.solvers.covariance import summed
 from dimred_dask.methods.solvers.problem import Axes, Columns, Problem, needed_factors
 from dimred_dask.numerics.arrays import Array, beside, is_sparse, spans, tile_rows, to_host
@@ -62,7 +62,7 @@ class Features:
 
     def multiply(self, vectors: np.ndarray, rung: str) -> np.ndarray:
         each = partial(self.tiles.through, vectors * self.roots[:, None], rung, False)
-        _, product = reduce(self.view, each, _join, title=f"krylov ({rung})")
+        _, product = reduce(self.view, each, add_pairs, title=f"krylov ({rung})")
         return product * self.roots[:, None]
 
     def gram(self, rung: str) -> np.ndarray:
@@ -71,7 +71,7 @@ class Features:
 
     def axes(self, values: np.ndarray, vectors: np.ndarray, rung: str) -> Axes:
         each = partial(self.tiles.through, vectors * self.roots[:, None], rung, True)
-        parts, scores = reduce(self.view, each, _join, title="components")
+        parts, scores = reduce(self.view, each, add_pairs, title="components")
         axes = np.concatenate(parts)
         lengths = np.sqrt(np.einsum("ij,ij->j", axes, axes, dtype=np.float64))
         lengths[lengths == 0] = 1
@@ -135,7 +135,3 @@ def _side_by_side(parts: list[Moments]) -> Moments:
         for name in ("origin", "offset", "products")
     )
     return Moments(parts[0].weight, origin, offset, squares, DIAGONAL)
-
-
-def _join(left: tuple[list, np.ndarray], right: tuple[list, np.ndarray]) -> tuple[list, np.ndarray]:
-    return left[0] + right[0], left[1] + right[1]

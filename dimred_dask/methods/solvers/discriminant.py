@@ -1,0 +1,109 @@
+"""LDA's routes from labelled rows to directions: a pooled scatter, one for each class, or wide."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from functools import reduce as fold
+from operator import add
+from typing import Self
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from dimred_dask.engine.dataset import Dataset
+from dimred_dask.errors import InputError
+from dimred_dask.methods.linear_method import projected
+from dimred_dask.methods.solvers.problem import scale_columns
+from dimred_dask.methods.solvers.spectrum import spectrum_of
+from dimred_dask.methods.supervised import summed_by_class
+from dimred_dask.numerics.classes import ClassMoments
+from dimred_dask.numerics.discriminants import (
+    Discriminants,
+    against_own_scatter,
+    fisher,
+    freedom,
+    oracle_amount,
+    shrunk,
+)
+from dimred_dask.numerics.moments import DIAGONAL, Moments
+
+Shrinkage = float | str | None
+Solved = tuple[ClassMoments, Discriminants, np.ndarray]
+"""The class means, the directions, and each feature's variance."""
+
+
+@dataclass(frozen=True)
+class ClassScatters:
+    """A summary of its own for each class, by label."""
+
+    parts: dict
+
+    @property
+    def classes(self) -> list:
+        return sorted(self.parts)
+
+    def __add__(self, other: Self) -> "ClassScatters":
+        shared = {
+            name: part + other.parts[name]
+            for name, part in self.parts.items()
+            if name in other.parts
+        }
+        return ClassScatters(self.parts | other.parts | shared)
+
+
+def directions_of(
+    summary: ClassMoments | ClassScatters,
+    shrinkage: Shrinkage,
+    feature_weights: np.ndarray | None,
+    dtype: DTypeLike,
+) -> Solved:
+    own = (
+        [summary.parts[name] for name in summary.classes]
+        if isinstance(summary, ClassScatters)
+        else []
+    )
+    pooled = summary if isinstance(summary, ClassMoments) else fold(add, own)
+    columns = Moments(pooled.weight, pooled.origin, pooled.offset, pooled.squares, DIAGONAL)
+    factors = scale_columns(columns, False, feature_weights, np.dtype(dtype)).factors
+    scaled = _prepared(pooled, factors, shrinkage)
+    if not scaled.squares.any():
+        raise InputError("Every feature is constant, so no direction separates the classes.")
+    if own:
+        scatters = (_prepared(part, factors, shrinkage).within for part in own)
+        found = against_own_scatter(scaled, scatters, dtype)
+    else:
+        found = fisher(scaled, dtype)
+    return pooled, replace(found, directions=found.directions * factors[:, None]), columns.variance
+
+
+def wide_directions(data: Dataset, shrinkage: Shrinkage) -> Solved:
+    """For fewer rows than features. The directions lie in the span of the rows, so work there."""
+    spectrum = spectrum_of(data)
+    to_span = partial(projected, mean=spectrum.mean, matrix=(spectrum.axes * spectrum.factors).T)
+    inner = summed_by_class(data.map(to_span, len(spectrum.axes), np.float64))
+    squares = spectrum.variance * spectrum.factors**2 * (spectrum.weight - 1)
+    scale, live = np.ones_like(squares), int((squares > 0).sum())
+    if not shrinkage or isinstance(shrinkage, str):  # these do not depend on the features' units
+        own = ((inner.within @ spectrum.axes) * spectrum.axes).sum(axis=0)
+        own = np.where(own > 1e-9 * squares, own, squares)
+        scale = np.where(squares > 0, own, np.inf) ** -0.5
+    basis, turn = np.linalg.qr((spectrum.axes * scale).T)
+    reduced = inner.through(turn.T)
+    if isinstance(shrinkage, str):
+        shrinkage = oracle_amount(float((reduced.within**2).sum()), live, freedom(reduced))
+    else:
+        live = len(squares)
+    within = (1 - (shrinkage or 0)) * reduced.within
+    within += np.eye(len(within)) * (shrinkage or 0) * np.trace(reduced.within) / live
+    found = fisher(replace(reduced, within=within))
+    directions = basis @ found.directions * (scale * spectrum.factors)[:, None]
+    offsets = inner.deviations @ spectrum.axes / np.where(squares > 0, spectrum.factors, np.inf)
+    means = replace(inner, origin=spectrum.mean, offsets=offsets)
+    return means, replace(found, directions=directions), spectrum.variance
+
+
+def _prepared(summary: ClassMoments, factors: np.ndarray, shrinkage: Shrinkage) -> ClassMoments:
+    within = summary.within if (factors == 1).all() else summary.within * factors * factors[:, None]
+    within = shrunk(within, shrinkage, freedom(summary))
+    return replace(
+        summary, origin=summary.origin * factors, offsets=summary.offsets * factors, within=within
+    )

@@ -1,0 +1,61 @@
+"""The whole scatter as its axes and eigenvalues, which take no more room than the smaller side."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dimred_dask.engine.dataset import Dataset
+from dimred_dask.methods.base import Plan
+from dimred_dask.methods.pca import PCA
+from dimred_dask.methods.solvers import covariance
+from dimred_dask.methods.solvers.problem import Problem
+from dimred_dask.numerics.moments import FLOAT64
+
+
+@dataclass(frozen=True)
+class Spectrum:
+    """Of the rows `(x - mean) * factors`."""
+
+    mean: np.ndarray
+    scale: np.ndarray
+    factors: np.ndarray
+    variance: np.ndarray
+    """Of each feature, in the input's units."""
+    weight: float
+    values: np.ndarray
+    axes: np.ndarray
+    """Orthonormal rows."""
+
+    @classmethod
+    def of_model(cls, pca: PCA) -> "Spectrum":
+        columns = pca.mean_, pca.scale_, pca.factors_, pca.summary_.variance
+        axes = pca.components_.astype(np.float64)
+        return cls(*columns, pca.n_samples_, pca.singular_values_**2, axes)
+
+    @property
+    def total_variance(self) -> float:
+        return float(self.variance @ self.factors**2)
+
+
+def is_wide(data: Dataset) -> bool:
+    return data.shape[1] > max(data.shape[0], 256)
+
+
+def spectrum_plan(data: Dataset, copies: int) -> Plan:
+    """For `spectrum_of`, and then a solve that holds so many `copies` of the axes."""
+    plan = PCA(solver="gram" if is_wide(data) else "covariance").plan(data)
+    solve = max(plan.footprint.solve, copies * 8 * min(data.shape) * data.shape[1])
+    return replace(plan, footprint=replace(plan.footprint, solve=solve))
+
+
+def spectrum_of(data: Dataset, standardize: bool = False) -> Spectrum:
+    """Tall data is summed once, in float64: no user of this needs its smallest eigenvalues."""
+    if is_wide(data):
+        pca = PCA(data.shape[0] - 1, standardize=standardize, solver="gram")
+        pca.learn(data)
+        return Spectrum.of_model(pca)
+    problem = Problem("all", standardize, data.feature_weights, data.dtype, data.shape)
+    found = covariance.axes_of(covariance.summed(data, FLOAT64), problem)
+    columns, moments = found.columns, found.columns.moments
+    scaling = moments.mean, columns.scale, columns.factors, moments.variance
+    return Spectrum(*scaling, moments.weight, np.maximum(found.values, 0), found.vectors.T.copy())

@@ -1,0 +1,152 @@
+import threading
+from dataclasses import replace
+
+import dask.array as da
+import numpy as np
+import pytest
+from scipy import sparse
+
+from dimred_dask import PCA, InputError, KernelPCA
+from dimred_dask.engine import budget, holding, scratch
+from dimred_dask.engine.dataset import Dataset
+from dimred_dask.engine.lazy import DaskMatrix
+from dimred_dask.engine.matrix import ALL, InMemory, regular_edges
+from dimred_dask.engine.runtime import Footprint, using
+from dimred_dask.engine.sampling import sample
+from dimred_dask.engine.verbs import collect, reduce
+from tests.oracles import assert_promise, decaying
+
+ROWS = decaying((9000, 12), dtype=np.float32, offset=4)
+
+
+class Stored(InMemory):
+    """An array that behaves like a file in chunks, and records its reads."""
+
+    in_memory = False
+
+    def __init__(self, values, chunks):
+        super().__init__(values)
+        self.row_edges, self.column_edges = map(regular_edges, values.shape, chunks)
+        self.reads = []
+
+    def read(self, rows, columns=ALL):
+        values = super().read(rows, columns)
+        self.reads.append(values.shape)
+        return values
+
+    transposed = InMemory.__base__.transposed
+
+
+def every_third(block):
+    return block.rows % 3 == 0
+
+
+@pytest.mark.parametrize(
+    "model", [PCA(3), PCA(3, solver="krylov"), KernelPCA(3, n_landmarks=40)], ids=repr
+)
+def test_any_number_of_workers_gives_the_same_bytes(model):
+    def scores(workers):
+        with using(workers=workers):
+            return model.fit_transform(ROWS).tobytes()
+
+    assert scores(1) == scores(4)
+
+
+@pytest.mark.parametrize(
+    "model", [PCA(3), PCA(3, solver="gram"), KernelPCA(3, n_landmarks=40)], ids=repr
+)
+def test_dask_arrays_use_the_active_client(model, client):
+    rows = da.from_array(ROWS[:500], (200, 5))
+    expected = model.fit_transform(rows).compute()
+    with client.as_current():
+        # Only the cluster can read an array that is persisted on it.
+        scores = client.compute(model.fit_transform(client.persist(rows))).result()
+    np.testing.assert_allclose(scores, expected, atol=1e-6)
+
+
+def test_the_budget_limits_tasks_and_refuses_what_cannot_fit():
+    data, lock, running, most = Dataset(InMemory(ROWS)), threading.Lock(), [], []
+
+    def count(block):
+        with lock:
+            running.append(None)
+            most.append(len(running))
+        threading.Event().wait(0.02)
+        running.pop()
+        return len(block.values)
+
+    footprint = Footprint(task=100_000_000)
+    with using(workers=8, memory=budget.BASELINE + 250_000_000, footprint=footprint):
+        assert reduce(data, count, title="count") == 9000
+    assert max(most) == 2
+    with (
+        using(memory=350_000_000, footprint=footprint),
+        pytest.raises(InputError, match="to 401MB"),
+    ):
+        reduce(data, count, title="count")
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_a_store_chunked_by_column_is_read_once_and_never_whole(form, monkeypatch, tmp_path):
+    monkeypatch.setattr(scratch, "LARGEST_BLOCK_BYTES", 100_000)
+    monkeypatch.setattr(scratch, "BLOCK_BYTES", 20_000)
+    matrix = Stored(form(ROWS), (9000, 1))
+    with using(scratch=str(tmp_path)):
+        model = PCA(3)
+        scores = model.fit_transform(Dataset(matrix)).compute()
+    assert matrix.reads == [(9000, 1)] * 12
+    assert_promise(model, ROWS)
+    np.testing.assert_allclose(scores, model.transform(ROWS), atol=1e-5)
+
+
+def test_a_dask_array_chunked_by_column_goes_through_scratch(monkeypatch):
+    monkeypatch.setattr(scratch, "LARGEST_BLOCK_BYTES", 100_000)
+    monkeypatch.setattr(scratch, "BLOCK_BYTES", 20_000)
+    data = Dataset(DaskMatrix(da.from_array(ROWS, (9000, 1))))
+    np.testing.assert_array_equal(collect(data), ROWS)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("solver", ["gram", "krylov"])
+def test_wide_data_with_rows_left_out(form, solver, monkeypatch):
+    monkeypatch.setattr("dimred_dask.engine.dataset._FEWEST_ROWS", 1)
+    monkeypatch.setattr("dimred_dask.engine.columns.BLOCK_BYTES", 20_000)
+    rows = decaying((90, 400), offset=1)
+    model = PCA(3, solver=solver)
+    scores = collect(model.learn(Dataset(Stored(form(rows), (20, 400))).where(every_third)))
+    np.testing.assert_allclose(scores[::3], PCA(3).fit_transform(rows[::3]), atol=1e-9)
+    assert np.isnan(scores[1::3]).all()
+
+
+@pytest.mark.parametrize("room", [0, 10**9])
+def test_held_data_is_computed_once_and_scratch_is_deleted(room, monkeypatch, tmp_path):
+    monkeypatch.setattr(holding, "room", lambda: room)
+    matrix = Stored(ROWS, (3000, 12))
+    with using(scratch=str(tmp_path)):
+        held = holding.hold(Dataset(matrix).where(every_third).map(np.negative, 12, np.float32))
+    assert reduce(held, lambda block: len(block.values), title="count") == 3000
+    np.testing.assert_array_equal(collect(held)[::3], -ROWS[::3])
+    assert len(matrix.reads) == 3
+    assert bool(list(tmp_path.iterdir())) == (room == 0)
+    del held
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_small_input_is_decoded_once():
+    matrix = Stored(ROWS, (3000, 12))
+    collect(PCA(2).learn(holding.remembering(Dataset(matrix))))
+    assert len(matrix.reads) == 3
+
+
+def test_a_sample_depends_on_row_numbers_alone():
+    first, second = (sample(Dataset(Stored(ROWS, (n, 12))), 300, seed=1) for n in (2100, 5000))
+    np.testing.assert_array_equal(first.rows, second.rows)
+    np.testing.assert_array_equal(first.values, ROWS[first.rows])
+    assert np.histogram(first.rows, 3, (0, 9000))[0].min() > 70
+
+
+def test_a_sample_is_full_when_most_rows_are_not_in_use():
+    data = replace(Dataset(InMemory(ROWS)), weights=np.arange(9000) % 2).where(every_third)
+    drawn = sample(data, 400, seed=0)
+    assert (len(drawn.rows), drawn.population) == (400, 1500)
+    assert (drawn.rows % 6 == 3).all()
