@@ -4,6 +4,7 @@ import argparse
 import os
 import pkgutil
 import platform
+import signal
 import sys
 from importlib import import_module
 from pathlib import Path
@@ -30,6 +31,7 @@ def main() -> int:
 
     for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
         os.environ.pop(name, None)  # where they are set, they halve the speed of BLAS
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the contender is stopped
     bench = Bench(given.data.absolute(), given.scale, given.limit, given.repeats)
     print(
         f"{usable_cores()} cores ({platform.machine()}), {usable_memory() / 1e9:.0f} GB, "

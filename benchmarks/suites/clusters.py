@@ -1,6 +1,8 @@
 """Worker processes against threads, and what a task costs the process that drives them."""
 
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -53,27 +55,30 @@ def _import_all() -> None:
 
 
 def _costs(_: Path, source: Path) -> dict[str, float]:
-    """Of a second fit, when all is imported. This process holds the scheduler and the driver."""
+    """Of a second fit's pass, when all is imported. This process holds the scheduler and the driver."""
     import psutil
 
     from dimred_dask import PCA, open_dataset
     from dimred_dask.engine.runtime import using
 
-    data = open_dataset(source)
-    with connect("local", 2, BUDGET) as client, using(client=client):
+    data, readings = open_dataset(source), []
 
-        def counters() -> list[float]:
-            return [
-                client.cluster.scheduler.n_tasks,
-                psutil.net_io_counters(pernic=True)["lo"].bytes_sent,
-                time.process_time(),
-                sum(client.run(time.process_time).values()),
-            ]
+    def read_counters() -> None:
+        workers = sum(client.run(time.process_time).values())
+        sent = psutil.net_io_counters(pernic=True)["lo"].bytes_sent
+        readings.append([client.cluster.scheduler.n_tasks, sent, time.process_time(), workers])
 
-        PCA(pca.K).fit(data)
-        before = counters()
-        PCA(pca.K).fit(data)
-        tasks, sent, driver, workers = (b - a for a, b in zip(before, counters(), strict=True))
+    @contextmanager
+    def around_a_pass(title: str, rows: int) -> Iterator[Callable[[int], None]]:
+        read_counters()
+        yield lambda done: None
+        read_counters()
+
+    with connect("local", 2, BUDGET) as client, using(client=client, progress=around_a_pass):
+        for _attempt in range(2):
+            PCA(pca.K).fit(data)
+    tasks, sent, driver, workers = (b - a for a, b in zip(*readings[-2:], strict=True))
+    tasks -= 1  # the one that brings the constants
     blocks = len(data.spans)
     return {
         "task_bytes": sent / tasks,

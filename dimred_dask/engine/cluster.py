@@ -198,6 +198,8 @@ def _start_local(workers: int | None, memory: int | None, stack: ExitStack) -> A
             dashboard_address="127.0.0.1:0",
             scheduler_kwargs={"dashboard": False},
             silence_logs=logging.CRITICAL,
+            # Ctrl-C reaches the workers too, and it is for this process to stop them.
+            preload=["import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"],
         )
     except (RuntimeError, OSError) as error:
         raise RunError(

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -72,6 +73,8 @@ def test_a_local_cluster_stays_on_loopback_and_leaves_nothing_behind():
     with pytest.raises(KeyboardInterrupt), connect("local", 1, 700_000_000) as client:
         pid, limit, trim, theirs = client.submit(describe_worker).result()
         assert {host for host, _ in theirs | listeners() - before} == {"127.0.0.1"}
+        os.kill(pid, signal.SIGINT)
+        assert client.submit(os.getpid).result() == pid
         assert limit == 700_000_000
         assert int(trim) >= 1 << 28
         with pytest.raises(ValueError):

@@ -1,0 +1,80 @@
+"""A whole job gives the same bytes wherever it runs."""
+
+import numpy as np
+import pytest
+import zarr
+from distributed import WorkerPlugin
+
+from dimred_dask import run
+from dimred_dask.engine.cluster import connect
+from tests.engine import probes
+
+STEPS = [
+    {"method": "pca", "n_components": 6, "standardize": True},
+    {"method": "kernel_pca", "n_components": 3, "n_landmarks": 32},
+]
+VALUES = np.random.default_rng(0).standard_normal((24_000, 10), "float32") * np.arange(
+    1, 11, 1, "f4"
+)
+
+
+def write_input(store):
+    zarr.create_array(store, data=VALUES, chunks=(2000, 10))
+
+
+def arrays(store):
+    members = zarr.open_group(store, mode="r").members(max_depth=None)
+    return {name: each[...].tobytes() for name, each in members if isinstance(each, zarr.Array)}
+
+
+def job(source, output, **compute):
+    return {
+        "input": {"path": str(source)},
+        "steps": STEPS,
+        "output": {"path": str(output), "include": ["t2"]},
+        "compute": compute,
+    }
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    write_input(path := tmp_path_factory.mktemp("input") / "x.zarr")
+    return path
+
+
+@pytest.fixture(scope="module")
+def on_threads(source, tmp_path_factory):
+    run(job(source, output := tmp_path_factory.mktemp("threads") / "out.zarr", cluster="threads"))
+    assert {"scores", "t2", "model/1/landmarks"} <= set(found := arrays(output))
+    return found
+
+
+class Mortal(WorkerPlugin):
+    """Kills the worker that has just done task 5 of a pass, once in each pass."""
+
+    def __init__(self, folder):
+        self.folder = folder
+
+    def transition(self, key, start, finish, **_):
+        fatal = isinstance(key, tuple) and key[1] == 5 and start == "executing"
+        if fatal and not (self.folder / key[0]).exists():
+            probes.mark(self.folder, key[0])
+            probes.die(None)
+
+
+def test_a_worker_is_killed_in_every_pass(source, on_threads, tmp_path):
+    (deaths := tmp_path / "deaths").mkdir()
+    with connect("local", 2) as client:
+        client.register_plugin(Mortal(deaths))
+        run(job(source, tmp_path / "out.zarr", cluster=client.scheduler.address))
+    passes = zarr.open_group(tmp_path / "out.zarr", mode="r").attrs["dimred"]["passes"]
+    assert len(list(deaths.iterdir())) == len(passes) >= 3
+    assert arrays(tmp_path / "out.zarr") == on_threads
+
+
+def test_slurm_workers_read_and_write_s3(slurm, s3_server, on_threads):
+    source, output = s3_server.fresh(), s3_server.fresh()
+    write_input(zarr.storage.ObjectStore(source.store))
+    config = job(source.url, output.url, workers=2, cluster={"slurm": slurm.options, "wait": 60})
+    run(config | {"storage_options": source.storage_options})
+    assert arrays(zarr.storage.ObjectStore(output.store, read_only=True)) == on_threads
