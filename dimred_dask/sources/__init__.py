@@ -4,6 +4,14 @@ from dimred_dask.sources.conforming import conform
 from dimred_dask.sources.opening import open_dataset, rows_from
 from dimred_dask.sources.preparation import Preparation
 from dimred_dask.sources.reading import zarr_matrix
-from dimred_dask.sources.stages import in_input_units
+from dimred_dask.sources.stages import in_input_units, refilled
 
-__all__ = ["Preparation", "conform", "in_input_units", "open_dataset", "rows_from", "zarr_matrix"]
+__all__ = [
+    "Preparation",
+    "conform",
+    "in_input_units",
+    "open_dataset",
+    "refilled",
+    "rows_from",
+    "zarr_matrix",
+]

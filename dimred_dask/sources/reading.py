@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from dataclasses import replace
 from importlib import import_module
 from typing import Any
@@ -50,7 +51,11 @@ def read_side(elsewhere: Elsewhere, request: Request) -> Side:
     options = InputOptions(path=elsewhere.path, variable=variable, csv=request.options.csv)
     alone = replace(request, options=options, model=None, side=True)
     opened = _read_all(find(elsewhere.path, request.options.storage_options), alone)
-    sides = [found if isinstance(found, Side) else found.side(alone) for found in opened]
+    if not all(isinstance(found, Side) for found in opened):
+        from dimred_dask.sources.tables.features import as_side
+
+        opened = [found if isinstance(found, Side) else as_side(found, alone) for found in opened]
+    sides: list[Side] = opened
     if len(sides) == 1:
         return sides[0]
     sizes = [side.size for side in sides]
@@ -69,8 +74,6 @@ def _read_all(sources: Sequence[Source], request: Request) -> list[Any]:
 
     if len(sources) == 1 or not sources[0].location.remote:
         return [read(source) for source in sources]
-    from contextvars import copy_context
-
     with ThreadPoolExecutor(_REMOTE_OPENS_AT_ONCE) as pool:
         opening = [pool.submit(copy_context().run, read, source) for source in sources]
         return [future.result() for future in opening]

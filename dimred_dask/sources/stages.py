@@ -92,6 +92,16 @@ def means(data: Dataset, preparation: Preparation) -> np.ndarray:
     return sums / counts
 
 
+def refilled(data: Dataset, keep: Callable[[Block], np.ndarray]) -> Dataset:
+    """`data`, with its gaps filled by the means of the rows to `keep`, so no other row leaks in."""
+    stages = list(data.stages)
+    for at in [n for n, stage in enumerate(stages) if getattr(stage.apply, "func", 0) is _fill]:
+        unfilled = replace(data, stages=data.stages[:at]).where(keep)
+        fill = means(unfilled, replace(data.preparation, normalize=None, log1p=False))
+        stages[at] = replace(stages[at], apply=partial(_fill, fill))
+    return replace(data, stages=tuple(stages))
+
+
 def ever_present(block: Block) -> np.ndarray:
     return ~np.isnan(block.values).all(axis=0)
 

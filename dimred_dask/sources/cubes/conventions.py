@@ -76,3 +76,8 @@ def _marks(attributes: dict[str, Any], dtype: np.dtype) -> list[Any]:
     given = (attributes[name] for name in _GAP_MARKS if attributes.get(name) is not None)
     marks = [mark for marks in given for mark in np.ravel(marks).astype(np.float64)]
     return list({dtype.type(m) if dtype.kind == "f" else m for m in marks if not np.isnan(m)})
+
+
+def with_default_fill(attributes: dict[str, Any], dtype: np.dtype) -> dict[str, Any]:
+    """NetCDF puts this number in float cells that were never written."""
+    return {"_FillValue": 9.969209968386869e36, **attributes} if dtype.kind == "f" else attributes

@@ -1,0 +1,268 @@
+"""CSV and TSV, compressed or not. DuckDB parses the text once, into Arrow files on scratch."""
+
+import bz2
+import glob
+import gzip
+import io
+import lzma
+import re
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from itertools import count, islice
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from dimred_dask.engine.dataset import BLOCK_BYTES
+from dimred_dask.engine.matrix import regular_edges
+from dimred_dask.engine.resources import usable_cores
+from dimred_dask.engine.runtime import current
+from dimred_dask.engine.scratch import Folder
+from dimred_dask.errors import InputError
+from dimred_dask.sources.files import Source
+from dimred_dask.sources.options import CsvOptions
+from dimred_dask.sources.parts import Request
+from dimred_dask.sources.reading import COMPRESSIONS
+from dimred_dask.sources.staging import check_visible
+from dimred_dask.sources.tables.cells import Converter
+from dimred_dask.sources.tables.dialect import (
+    LONGEST_LINE,
+    MISSING,
+    connect,
+    duckdb,
+    looks_numeric,
+    sniff,
+)
+from dimred_dask.sources.tables.table import Batches, Staged, Table, Wanted, write_run
+
+_SAMPLE_CHARACTERS, _SAMPLE_LINES = 1 << 18, 32
+_BATCHES_IN_A_FILE = 256
+_PARSED_ROWS = 2048
+"""DuckDB parses this many rows at a time on each thread."""
+_MOST_THREADS = 4
+
+
+class TextTable(Table):
+    def __init__(self, source: Source, options: CsvOptions) -> None:
+        self.source, self.options, self.folder = source, options, Folder()
+        lines = self._sample()
+        self.is_empty, self.types, self.bytes_per_job = not any(map(str.strip, lines)), {}, 0
+        if self.is_empty:
+            return
+        sample = self.folder.path / "sample"
+        with connect(threads=1) as connection, self._explained():
+            self.dialect = sniff(connection, lines, sample, options, str(source))
+            sample.write_text("".join(lines), encoding="utf-8")
+            query, parameters = self.dialect.reading(["VARCHAR"] * len(self.dialect.names))
+            rows = connection.execute(
+                query, {"path": glob.escape(str(sample)), **parameters}
+            ).fetchall()
+        self.is_empty, self.sampled_rows = not rows and self.sampled_share == 1, len(rows)
+        self._name_and_type(list(zip(*rows[:200], strict=True)) or [()] * len(self.dialect.names))
+        parsed = min(_PARSED_ROWS, len(rows) / self.sampled_share) * len(self.types) * 48
+        self.bytes_per_thread = int(parsed) + 2 * LONGEST_LINE
+
+    def converts(self, name: str) -> bool:
+        return True  # a cell that is no number is named when it is met
+
+    def has_values(self, name: str) -> bool:
+        return name not in self.blank
+
+    def jobs(self, wanted: Wanted, alone: bool) -> list[Callable[[], Any]]:
+        cores = min(current().workers or usable_cores(), _MOST_THREADS) if alone else 1
+        threads = max(1, min(cores, 12 * BLOCK_BYTES // self.bytes_per_thread))
+        self.bytes_per_job = threads * self.bytes_per_thread + 4 * BLOCK_BYTES
+        return [partial(self._stage, wanted, threads)]
+
+    def batches(self, wanted: Wanted, done: list[Any] | None) -> Batches:
+        runs, types = done[0] if done else self._parse(self.folder.path / "sample", wanted, 1)
+        staged = _StagedText(self.source, self.folder, types, [wanted.names], runs)
+        if done is None and self.sampled_share < 1:
+            rows = int(staged.edges[-1])
+            staged.edges, staged.estimated = (
+                regular_edges(int(rows / self.sampled_share), int(staged.edges[1])),
+                True,
+            )
+        return staged
+
+    def _sample(self) -> list[str]:
+        """Whole records from the start, and the share of the file that they are."""
+        lines: list[str] = []
+        characters = quotes = 0
+        with self._text() as (file, text), self._explained():
+            while line := text.readline(LONGEST_LINE):
+                if len(line) == LONGEST_LINE or "\0" in line:
+                    raise UnicodeError("a line has NUL characters or is over 32 MB long")
+                lines.append(line)
+                characters, quotes = characters + len(line), quotes + line.count('"')
+                enough = characters > _SAMPLE_CHARACTERS and len(lines) > _SAMPLE_LINES + (
+                    self.options.skip or 0
+                )
+                if enough and (quotes % 2 == 0 or characters > 16 * _SAMPLE_CHARACTERS):
+                    break
+            taken = file.tell() if self._compression else characters
+            size = self.source.entry.size if self.source.entry else 0
+            self.sampled_share = min(taken / size, 0.999) if line else 1
+            tidy = not isinstance(text.newlines, tuple) and text.newlines != "\r"
+        self.is_plain = tidy and not any(line.isspace() and line != "\n" for line in lines)
+        self.is_plain &= self.options.encoding in (None, "utf-8") and not self._compression
+        self.is_plain &= not self.source.location.remote
+        return [line if line.strip(" \n") else "\n" for line in lines]
+
+    def _name_and_type(self, columns: list[tuple[Any, ...]]) -> None:
+        """A column is of numbers if half of its first cells look so. The others are then errors."""
+        self.places: dict[str, int] = {}
+        self.blank: set[str] = set()
+        for place, (given, column) in enumerate(zip(self.dialect.names, columns, strict=True)):
+            cells = [text for cell in column if (text := (cell or "").strip()) not in MISSING]
+            name = given or (
+                "index" if not place and "index" not in self.dialect.names else str(place)
+            )
+            if name in self.places:
+                raise InputError(f"{self.source} has several columns named {name!r}. Rename one.")
+            self.places[name] = place
+            if not cells:
+                self.blank.add(name)
+            numeric = 2 * sum(map(looks_numeric, cells[:24])) >= len(cells[:24])
+            numeric = (numeric or 2 * sum(map(looks_numeric, cells)) >= len(cells)) and bool(
+                cells or given
+            )
+            if not given and not place and cells:
+                self.row_names, numeric = (name,), False
+            self.types[name] = pa.float64() if numeric else pa.string()
+
+    def _stage(self, wanted: Wanted, threads: int) -> tuple[list[list[int]], dict[str, Any]]:
+        check_visible(self.folder.path)
+        if self.is_plain:
+            parsed = self._parse(Path(str(self.source.location)), wanted, threads)
+            self.source.check_unchanged()
+            return parsed
+        copy = self.folder.path / "plain"
+        with (
+            self._text() as (_, text),
+            self._explained(),
+            copy.open("w", encoding="utf-8") as plain,
+        ):
+            plain.writelines(line if line.strip(" \n") else "\n" for line in text)
+        parsed = self._parse(copy, wanted, threads)
+        copy.unlink()
+        return parsed
+
+    def _parse(
+        self, file: Path, wanted: Wanted, threads: int
+    ) -> tuple[list[list[int]], dict[str, Any]]:
+        """Plain numbers are quickest parsed by DuckDB. If one is not, all are converted from text."""
+        with self._explained():
+            if self.dialect.decimal == ".":
+                try:
+                    return self._write(file, wanted, threads, {*wanted.numbers})
+                except duckdb.ConversionException:
+                    pass
+            return self._write(file, wanted, threads, set())
+
+    def _write(
+        self, file: Path, wanted: Wanted, threads: int, parsed: set[str]
+    ) -> tuple[list[list[int]], dict[str, Any]]:
+        types = ["DOUBLE" if name in parsed else "VARCHAR" for name in self.places]
+        query, parameters = self.dialect.reading(types)
+        converter = Converter(str(self.source), self.places, wanted, self.dialect.decimal)
+        rows = max(1, min(1 << 16, BLOCK_BYTES // 2 // (8 * len(types))))
+        with connect(threads=threads) as connection:
+            relation = connection.sql(query, params={"path": glob.escape(str(file)), **parameters})
+            batches = filter(len, map(converter.convert, _batches(relation.to_arrow_reader(rows))))
+            runs = []
+            for run in count():
+                if not (
+                    lengths := write_run(
+                        self.folder.path, run, 0, islice(batches, _BATCHES_IN_A_FILE)
+                    )
+                ):
+                    break
+                runs.append(lengths)
+        return runs, converter.types
+
+    @property
+    def _compression(self) -> str:
+        suffix = self.source.location.name.lower().rpartition(".")[2]
+        return suffix if suffix in COMPRESSIONS else ""
+
+    @contextmanager
+    def _text(self) -> Iterator[tuple[Any, io.TextIOWrapper]]:
+        encoding = (
+            "utf-8-sig" if self.options.encoding in (None, "utf-8") else self.options.encoding
+        )
+        with ExitStack() as stack:
+            file = stack.enter_context(self.source.location.open())
+            opener: Any = {
+                "gz": gzip.open,
+                "bz2": bz2.open,
+                "xz": lzma.open,
+                "zst": _unzstd,
+                "zip": _unzip,
+            }
+            plain = opener[self._compression](file) if self._compression else file
+            yield file, stack.enter_context(io.TextIOWrapper(plain, encoding))
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        with self.source.explained():
+            try:
+                yield
+            except (UnicodeError, duckdb.InvalidInputException) as error:
+                raise InputError(_explanation(str(self.source), error, self.options)) from None
+
+
+class _StagedText(Staged):
+    def may_count(self, name: str) -> bool:
+        return bool(self.types[name] == pa.float64())
+
+    def locate(self, row: int) -> str:
+        return f"{self.source}, row {row:,} (the first row of values is 0)"
+
+
+def read(source: Source, request: Request) -> Table:
+    return TextTable(source, request.options.csv or CsvOptions())
+
+
+def _batches(reader: Any) -> Iterator[pa.RecordBatch]:
+    """Arrow passes on DuckDB's errors as text."""
+    try:
+        yield from reader
+    except OSError as error:
+        if "Conversion Error" in str(error):
+            raise duckdb.ConversionException(str(error)) from None
+        if "Invalid Input Error" in str(error):
+            raise duckdb.InvalidInputException(str(error)) from None
+        raise
+
+
+def _explanation(name: str, error: Exception, options: CsvOptions) -> str:
+    text = str(error)
+    if isinstance(error, UnicodeError) or "Invalid unicode" in text:
+        return (
+            f"{name} is not {options.encoding or 'UTF-8'} text. Set csv.encoding to the encoding "
+            "that it was saved in, such as cp1252 (Excel on Windows) or utf-16."
+        )
+    line = re.search(r"on Line: (\d+)", text)
+    if cells := re.search(r"Expected Number of Columns: (\d+) Found: (\d+)", text):
+        cause = f"it has {'more' if int(cells[2]) > int(cells[1]) else 'fewer'} than the table's {cells[1]} cells"
+    else:
+        reasons = [row for row in text.splitlines() if not re.search("on Line|Original Line", row)]
+        cause = (reasons or [text])[0].rstrip(".")[:200]
+    place = f"{name}, line {line[1]}" if line else name
+    return f"{place}: {cause}. Correct the file, or set csv.delimiter, csv.header or csv.skip."
+
+
+def _unzstd(file: Any) -> Any:
+    return pa.CompressedInputStream(file, "zstd")
+
+
+def _unzip(file: Any) -> Any:
+    archive = zipfile.ZipFile(file)
+    names = [name for name in archive.namelist() if not name.startswith("__") and name[-1] != "/"]
+    if len(names) != 1:
+        raise InputError(f"A zipped table must be alone in its archive, and here are {names[:5]}.")
+    return archive.open(names[0])

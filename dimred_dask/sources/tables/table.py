@@ -1,0 +1,146 @@
+"""A table as its file describes it, the batches that hold its values, and their copy on scratch."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from dimred_dask.engine.scratch import Folder
+from dimred_dask.sources.files import Source
+from dimred_dask.sources.staging import check_visible
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """The columns to load."""
+
+    numbers: list[str]
+    others: list[str]
+    """Ids, labels and the like, which keep their own type."""
+    ids: str | None = None
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.numbers, *self.others]
+
+
+class Batches(ABC):
+    """Groups of rows, each of which is read whole. It holds paths, and is sent to workers."""
+
+    source: Source
+    edges: np.ndarray
+    types: dict[str, pa.DataType]
+    nullable: frozenset[str] = frozenset()
+    """Integer columns that may have gaps."""
+    buffers: int
+    """Bytes that reading a group needs for a moment."""
+    remote: bool = False
+    estimated: bool = False
+
+    @abstractmethod
+    def panels(self, names: Sequence[str]) -> list[list[str]]:
+        """These columns, in the sets that are read together."""
+
+    @abstractmethod
+    def read(self, group: int, panel: list[str]) -> Iterator[pa.RecordBatch]: ...
+
+    def locate(self, row: int) -> str:
+        return f"{self.source}, row {row:,}"
+
+    def may_count(self, name: str) -> bool:
+        """Whether the column may hold whole numbers that number the rows."""
+        return bool(pa.types.is_integer(self.types[name]))
+
+
+class Table(ABC):
+    source: Source
+    types: dict[str, pa.DataType]
+    """Of every column, in the file's order."""
+    row_names: tuple[str, ...] = ()
+    """Columns that the file marks as an index."""
+    is_empty: bool
+    bytes_per_job: int
+
+    @abstractmethod
+    def jobs(self, wanted: Wanted, alone: bool) -> list[Callable[[], Any]]:
+        """What must be copied to scratch first. A table that is `alone` may use every core."""
+
+    @abstractmethod
+    def batches(self, wanted: Wanted, done: list[Any] | None) -> Batches:
+        """Given what the jobs returned, or None if they were not run and only a plan is wanted."""
+
+    def converts(self, name: str) -> bool:
+        """Whether a column that is not of numbers may be read as such."""
+        return bool(pa.types.is_boolean(self.types[name]))
+
+    def has_values(self, name: str) -> bool:
+        return True
+
+
+class Staged(Batches):
+    """Arrow files on scratch: one for each run of batches and each panel."""
+
+    def __init__(
+        self,
+        source: Source,
+        folder: Folder,
+        types: dict[str, pa.DataType],
+        panels: list[list[str]],
+        runs: Sequence[Sequence[int]],
+    ) -> None:
+        """`runs` has the lengths of each run's batches."""
+        self.source, self.folder, self.types, self.stored_panels = source, folder, types, panels
+        self.edges = np.cumsum([0, *(length for run in runs for length in run)])
+        self.firsts = np.cumsum([0, *map(len, runs)])
+        self.buffers = 16 << 20
+
+    def panels(self, names: Sequence[str]) -> list[list[str]]:
+        found: dict[int, list[str]] = {}
+        for name in names:
+            found.setdefault(self._places[name][0], []).append(name)
+        return list(found.values())
+
+    def read(self, group: int, panel: list[str]) -> Iterator[pa.RecordBatch]:
+        check_visible(self.folder.path)
+        run = int(self.firsts.searchsorted(group, side="right")) - 1
+        number = self._places[panel[0]][0]
+        some = len(panel) < len(self.stored_panels[number]) - 8  # else one long read is quicker
+        fields = sorted(self._places[name][1] for name in panel) if some else None
+        options = pa.ipc.IpcReadOptions(included_fields=fields, use_threads=False)
+        with pa.OSFile(str(self.folder.path / f"{run}.{number}")) as file:
+            yield pa.ipc.open_file(file, options=options).get_batch(group - int(self.firsts[run]))
+
+    @cached_property
+    def _places(self) -> dict[str, tuple[int, int]]:
+        panels = enumerate(self.stored_panels)
+        return {name: (at, field) for at, panel in panels for field, name in enumerate(panel)}
+
+
+def write_run(folder: Path, run: int, panel: int, batches: Iterable[pa.RecordBatch]) -> list[int]:
+    """Store one file of a `Staged`, and return its batches' lengths."""
+    check_visible(folder)
+    lengths, writer = [], None
+    with pa.OSFile(str(folder / f"{run}.{panel}"), "wb") as file:
+        for batch in batches:
+            writer = writer or pa.ipc.new_file(file, batch.schema)
+            writer.write_batch(batch)
+            lengths.append(batch.num_rows)
+        if writer:
+            writer.close()
+    return lengths
+
+
+def is_number(kind: pa.DataType) -> bool:
+    return bool(
+        pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
+    )
+
+
+def is_vector(kind: pa.DataType) -> bool:
+    kinds = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
+    return isinstance(kind, kinds) and is_number(kind.value_type)

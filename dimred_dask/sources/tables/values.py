@@ -1,0 +1,209 @@
+"""Arrow batches as a matrix and as columns."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from dimred_dask.engine.matrix import ALL, Matrix, overlaps
+from dimred_dask.errors import InputError
+from dimred_dask.sources.tables.table import Batches, is_number
+from dimred_dask.sources.views import share_of_block
+
+
+class _TableMatrix(Matrix):
+    def __init__(self, batches: Batches, width: int, dtype: np.dtype) -> None:
+        self.batches, self.row_edges, self.remote = batches, batches.edges, batches.remote
+        self.shape, self.dtype = (int(batches.edges[-1]), width), dtype
+        self.read_overhead = share_of_block(self, batches.buffers)
+
+    def locate(self, row: int) -> str:
+        return self.batches.locate(row)
+
+
+class ScalarColumns(_TableMatrix):
+    """A column for each feature."""
+
+    def __init__(self, batches: Batches, names: list[str]) -> None:
+        self.names = names
+        dtypes = {_number_dtype(batches.types[name], name in batches.nullable) for name in names}
+        super().__init__(batches, len(names), np.result_type(*dtypes or [np.float64]))
+
+    def read(self, rows: slice, columns: slice = ALL) -> np.ndarray:
+        places = {name: place for place, name in enumerate(self.names[columns])}
+        out = np.empty((len(range(self.shape[0])[rows]), len(places)), self.dtype, order="F")
+        for panel in self.batches.panels(list(places)):
+            for at, batch in pieces(self.batches, rows, panel):
+                for name, values in zip(batch.schema.names, batch.columns, strict=True):
+                    if name in places:
+                        out[at, places[name]] = _fitting(
+                            as_numbers(values), self.dtype, self.batches, name
+                        )
+        return out
+
+
+class VectorColumn(_TableMatrix):
+    """One column that holds a list of numbers in each row."""
+
+    def __init__(self, batches: Batches, name: str, null_is_missing: bool) -> None:
+        self.batches, self.name, kind = batches, name, batches.types[name]
+        dtype = _number_dtype(kind.value_type, name in batches.nullable)
+        self.null_is_missing = null_is_missing and dtype.kind == "f"
+        width = getattr(kind, "list_size", None) or self._first_length()
+        self.column_edges = np.array([0, width])
+        super().__init__(batches, width, dtype)
+
+    def read(self, rows: slice, columns: slice = ALL) -> np.ndarray:
+        span, width = range(self.shape[0])[rows], self.shape[1]
+        out = np.empty((len(span), len(range(width)[columns])), self.dtype)
+        for at, batch in pieces(self.batches, rows, [self.name]):
+            lists = _storage(batch.column(self.name))
+            lengths = _lengths(lists)
+            null = lengths < 0
+            for bad in np.flatnonzero((lengths != width) & ~(null & self.null_is_missing))[:1]:
+                place = f"{self.locate(span.start + at.start + int(bad))}, column {self.name!r}"
+                if null[bad]:
+                    raise InputError(
+                        f"{place}: the list is null. Set `missing: drop`, or fill it in."
+                    )
+                raise InputError(
+                    f"{place}: the list has {lengths[bad]:,} values, but the first has {width:,}. "
+                    "Every row needs the same number."
+                )
+            values = _fitting(_cells(lists), self.dtype, self.batches, self.name)
+            values = values.reshape(-1, width)[:, columns]
+            if null.any():
+                out[at][null], out[at][~null] = np.nan, values
+            else:
+                out[at] = values
+        return out
+
+    def _first_length(self) -> int:
+        for _, batch in pieces(self.batches, ALL, [self.name]):
+            lengths = _lengths(_storage(batch.column(self.name)))
+            for length in lengths[lengths > 0][:1]:
+                return int(length)
+        if self.batches.edges[-1]:
+            raise InputError(
+                f"{self.batches.source}: every list in {self.name!r} is null or empty."
+            )
+        return 0
+
+
+class TableColumn:
+    """Numbers, dates, or text with None for a gap."""
+
+    def __init__(
+        self, batches: Batches, name: str, dtype: np.dtype | None = None, are_ids: bool = False
+    ) -> None:
+        """Integer ids with gaps become text, since floats would round them."""
+        self.batches, self.name, kind = batches, name, batches.types[name]
+        self.kind = kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+        if pa.types.is_nested(kind):
+            raise InputError(
+                f"{batches.source}: the column {name!r} has more than one value a row."
+            )
+        if dtype is not None:
+            self.dtype = dtype
+        elif is_number(kind) and not (are_ids and name in batches.nullable):
+            self.dtype = _number_dtype(kind, name in batches.nullable)
+        elif pa.types.is_timestamp(kind) or pa.types.is_date(kind):
+            self.dtype = np.dtype(f"M8[{getattr(kind, 'unit', 's')}]")
+        else:
+            self.dtype = np.dtype(object)
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        out = np.empty(len(range(self.batches.edges[-1])[rows]), self.dtype)
+        for at, batch in pieces(self.batches, rows, [self.name]):
+            values = batch.column(self.name)
+            if self.dtype.kind == "O":
+                out[at] = [_text(value) for value in values.to_pylist()]
+            elif self.dtype.kind == "M":
+                out[at] = values.cast(pa.timestamp(np.datetime_data(self.dtype)[0])).to_numpy(False)
+            else:
+                numbers = as_numbers(values if values.type == self.kind else values.cast(self.kind))
+                out[at] = _fitting(numbers, self.dtype, self.batches, self.name)
+        return out
+
+
+def pieces(
+    batches: Batches, rows: slice, panel: Sequence[str]
+) -> Iterator[tuple[slice, pa.RecordBatch]]:
+    """The batches that hold `rows`, cut to them, each with its place among those rows."""
+    with batches.source.explained():
+        for group, within, place in overlaps(batches.edges, rows):
+            seen = 0
+            for batch in batches.read(group, list(panel)):
+                low, high = max(within.start, seen), min(within.stop, seen + batch.num_rows)
+                if low < high:
+                    start = place.start + low - within.start
+                    yield slice(start, start + high - low), batch.slice(low - seen, high - low)
+                if (seen := seen + batch.num_rows) >= within.stop:
+                    break
+            else:
+                raise EOFError("it has fewer rows than its metadata says")
+
+
+def as_numbers(values: pa.Array) -> np.ndarray:
+    """Gaps become NaN. Arrow's own `to_numpy` would import pandas, which takes a third of a second."""
+    kind = values.type
+    if not (pa.types.is_integer(kind) or pa.types.is_floating(kind)):
+        values = values.cast(kind := pa.float64())
+    dtype = _number_dtype(kind, False)
+    if not len(values):
+        return np.empty(0, dtype)
+    numbers = np.frombuffer(values.buffers()[1], dtype, len(values), values.offset * dtype.itemsize)
+    return np.where(is_null(values), np.nan, numbers) if values.null_count else numbers
+
+
+def is_null(values: pa.Array) -> np.ndarray:
+    if not values.null_count:
+        return np.zeros(len(values), dtype=bool)
+    valid = np.unpackbits(np.frombuffer(values.buffers()[0], np.uint8), bitorder="little")
+    return valid[values.offset : values.offset + len(values)] == 0
+
+
+def _fitting(numbers: np.ndarray, dtype: np.dtype, batches: Batches, name: str) -> np.ndarray:
+    """Only a file without statistics can surprise us with a gap among integers."""
+    if dtype.kind != "f" and numbers.dtype.kind == "f" and np.isnan(numbers).any():
+        raise InputError(
+            f"{batches.source}: the integer column {name!r} has a missing value that the file's "
+            "statistics do not declare. Write it again with statistics, or as floats."
+        )
+    return numbers
+
+
+def _number_dtype(kind: pa.DataType, nullable: bool) -> np.dtype:
+    if pa.types.is_floating(kind):
+        return np.dtype(f"f{kind.byte_width}")
+    if pa.types.is_integer(kind) and not nullable:
+        return np.dtype(f"{'i' if pa.types.is_signed_integer(kind) else 'u'}{kind.byte_width}")
+    return np.dtype(np.float64)
+
+
+def _storage(values: pa.Array) -> pa.Array:
+    return values.storage if isinstance(values, pa.ExtensionArray) else values
+
+
+def _lengths(lists: pa.Array) -> np.ndarray:
+    """-1 for a null."""
+    fixed = getattr(lists.type, "list_size", None)
+    return np.where(is_null(lists), -1, fixed or np.diff(as_numbers(lists.offsets)))
+
+
+def _cells(lists: pa.Array) -> np.ndarray:
+    if lists.null_count:
+        return as_numbers(lists.flatten())
+    if size := getattr(lists.type, "list_size", None):
+        return as_numbers(lists.values.slice(lists.offset * size, len(lists) * size))
+    start, stop = as_numbers(lists.offsets)[[0, -1]].tolist()
+    return as_numbers(lists.values.slice(start, stop - start))
+
+
+def _text(value: object) -> str | None:
+    if isinstance(value, bytes):
+        try:
+            return value.decode()
+        except UnicodeDecodeError:
+            return value.hex()
+    return None if value is None else str(value)
