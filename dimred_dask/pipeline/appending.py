@@ -1,6 +1,5 @@
-"""Add to a result the rows that it lacks: those of new files, and those that an array has gained."""
+"""Add the rows that a result lacks: those of new files, and those that an array has gained."""
 
-import os
 from collections import Counter, defaultdict
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -19,8 +18,7 @@ from dimred_dask.pipeline.fitting import phase
 from dimred_dask.pipeline.identity import Job
 from dimred_dask.pipeline.projection import CARRIED, Projection
 from dimred_dask.sources import rows_from
-from dimred_dask.sources.layout import Grid
-from dimred_dask.sources.opening import _joined as joined_grids
+from dimred_dask.sources.layout import Grid, joined_grids
 from dimred_dask.store.arrays import TEXT, StoredArray, stored_dtype
 from dimred_dask.store.draft import Draft, now
 from dimred_dask.store.locations import Entry
@@ -149,7 +147,8 @@ class Ledger:
         names = [name for mark in _marks(file) for name in self.vanished[mark] if name in self.seen]
         if not names:
             return None
-        name = max(names, key=lambda old: len(os.path.commonprefix([old[::-1], file.name[::-1]])))
+        parts = set(file.name.split("/"))
+        name = max(names, key=lambda old: (len(set(old.split("/")) & parts), old))
         data, known = self._open([file]), self.seen[name]
         if not 0 < _length(known) <= data.shape[0] or not self._agrees(data, known, 0):
             return None
@@ -164,7 +163,7 @@ class Ledger:
         in_place = [redact(file.name) for file in known] == list(self.seen)
         if not in_place or not all(map(self._is_unchanged, known[:-1])):
             raise InputError(
-                f"The ids, labels or weights come from a file of their own, so the files already in "
+                "The ids, labels or weights have a file of their own, so the files already in "
                 f"{self.present.location} must be unchanged, and new ones must sort after them."
             )
         if not self._is_unchanged(known[-1]):

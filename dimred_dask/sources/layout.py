@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -54,7 +54,7 @@ class Layout:
         return self.grid.describe(column) if self.grid else str(column)
 
     def find(self, found: Layout, columns: np.ndarray | None, here: str, there: str) -> np.ndarray:
-        """Where our `columns` (default all) are in `found`. Messages call that `here`, us `there`."""
+        """Where our `columns` (default all) are in `found`, which messages call `here`."""
         wanted = np.arange(self.width) if columns is None else columns
         if self.names is not None and found.names is not None:
             if np.array_equal(self.names, found.names):
@@ -128,6 +128,27 @@ def nearest(wanted: np.ndarray, found: np.ndarray, dim: str) -> np.ndarray:
     steps = np.diff(np.unique(ordered))
     tolerance = min(1e-6 * np.abs(found).max(), 0.01 * steps.min(initial=np.inf))
     return np.where(np.abs(found[closest] - wanted) <= tolerance, closest, -1)
+
+
+def joined_grids(grids: Sequence[Grid | None]) -> Grid | None:
+    """The files' sample axes end to end along the first, if they agree on the others."""
+    known = [grid for grid in grids if grid is not None]
+    if len(known) < len(grids):
+        return None
+    first, lead = known[0], known[0].dims[0]
+    for grid in known[1:]:
+        same = (grid.dims, grid.shape[1:]) == (first.dims, first.shape[1:])
+        if not same or grid.coordinates.keys() != first.coordinates.keys():
+            return None
+        if any(
+            dim != lead and (along != grid.coordinates[dim]).any()
+            for dim, along in first.coordinates.items()
+        ):
+            return None
+    coordinates = dict(first.coordinates)
+    if lead in coordinates:
+        coordinates[lead] = np.concatenate([grid.coordinates[lead] for grid in known])
+    return Grid(first.dims, (sum(grid.shape[0] for grid in known), *first.shape[1:]), coordinates)
 
 
 def some(names: Iterable[Any], most: int = 8) -> str:

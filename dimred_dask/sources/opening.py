@@ -1,6 +1,5 @@
 """`open_dataset`: files become parts, and the parts one prepared dataset."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -12,15 +11,13 @@ from dimred_dask.engine.matrix import Matrix
 from dimred_dask.engine.runtime import notice
 from dimred_dask.errors import InputError
 from dimred_dask.sources.choosing import choose, refit
-from dimred_dask.sources.layout import Grid, some
+from dimred_dask.sources.layout import joined_grids, some
 from dimred_dask.sources.options import Elsewhere, InputOptions
 from dimred_dask.sources.parts import ROLES, FileRows, Part, Provenance, Request
 from dimred_dask.sources.preparation import Preparation
 from dimred_dask.sources.reading import read_parts, read_side
 from dimred_dask.sources.stages import prepared
 from dimred_dask.sources.views import Rows, RowsOfColumn, Runs, Stacked, StackedColumn, with_columns
-
-log = logging.getLogger("dimred_dask")
 
 
 def open_dataset(
@@ -29,12 +26,14 @@ def open_dataset(
     storage_options: Mapping[str, Any] | None = None,
     preparation: Preparation | None = None,
     metadata_only: bool = False,
+    only: Sequence[str] | None = None,
     **options: Any,
 ) -> Dataset:
     """Open a file, folder, glob, URL, a list of these, or `example:NAME`, as samples by features.
 
     The options are the keys of a config's `input`. With a fitted model's `preparation_`, the data
-    is matched to that model. With `metadata_only`, the dataset is for planning and is not to be read.
+    is matched to that model. With `metadata_only`, the dataset is for planning and cannot be read.
+    `only` picks some of the path's files, by the names that `list_files` gives them.
 
     >>> open_dataset("example:iris").shape
     (150, 4)
@@ -42,7 +41,7 @@ def open_dataset(
     given = InputOptions.parse({"path": path, "storage_options": storage_options, **options})
     request = Request(given, preparation, metadata_only)
     model = refit(preparation, given) if preparation else None
-    parts = read_parts(request)
+    parts = read_parts(request, only)
     filled = [part for part in parts if part.matrix.shape[0]] or parts[:1]
     matrices = [_aligned(part, filled[0], model) for part in filled]
     data = Dataset(
@@ -130,28 +129,7 @@ def _provenance(parts: Sequence[Part], filled: Sequence[Part]) -> Provenance:
         files.append(FileRows(part.name, start, start := start + rows))
     return Provenance(
         tuple(files),
-        _joined([part.samples for part in filled]),
+        joined_grids([part.samples for part in filled]),
         sum(part.absent_chunks for part in parts),
         ("rows",) * any(part.estimated for part in parts),
     )
-
-
-def _joined(grids: Sequence[Grid | None]) -> Grid | None:
-    """The files' sample axes end to end along the first, if they agree on the others."""
-    known = [grid for grid in grids if grid is not None]
-    if len(known) < len(grids):
-        return None
-    first, lead = known[0], known[0].dims[0]
-    for grid in known[1:]:
-        same = (grid.dims, grid.shape[1:]) == (first.dims, first.shape[1:])
-        if not same or grid.coordinates.keys() != first.coordinates.keys():
-            return None
-        if any(
-            dim != lead and (along != grid.coordinates[dim]).any()
-            for dim, along in first.coordinates.items()
-        ):
-            return None
-    coordinates = dict(first.coordinates)
-    if lead in coordinates:
-        coordinates[lead] = np.concatenate([grid.coordinates[lead] for grid in known])
-    return Grid(first.dims, (sum(grid.shape[0] for grid in known), *first.shape[1:]), coordinates)

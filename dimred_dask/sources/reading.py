@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import Any
 
 from dimred_dask.engine.matrix import Matrix
-from dimred_dask.errors import InputError
+from dimred_dask.errors import InputError, RunError
 from dimred_dask.sources.files import EXAMPLE, Source, find
 from dimred_dask.sources.options import Elsewhere, InputOptions
 from dimred_dask.sources.parts import Part, Request, Side
@@ -30,13 +30,19 @@ _HDF5 = (
 _REMOTE_OPENS_AT_ONCE = 16
 
 
-def read_parts(request: Request) -> list[Part]:
+def read_parts(request: Request, only: Sequence[str] | None = None) -> list[Part]:
     path = request.options.path
     if isinstance(path, list) and len(path) == 1:
         path = path[0]
     if isinstance(path, str) and path.startswith(EXAMPLE):
         return [_module("example").read(path, request)]
-    opened = _read_all(find(path, request.options.storage_options), request)
+    sources = find(path, request.options.storage_options)
+    if only is not None:
+        by_name = {str(source): source for source in sources}
+        if gone := [name for name in only if name not in by_name]:
+            raise RunError(f"{gone[0]} vanished while the input was being opened. Run again.")
+        sources = [by_name[name] for name in only]
+    opened = _read_all(sources, request)
     if tables := [found for found in opened if not isinstance(found, Part)]:
         from dimred_dask.sources.tables.features import as_parts
 

@@ -240,7 +240,7 @@ def _coslat(array: Variable, features: Grid) -> np.ndarray:
 def _in_range(
     array: Variable, samples: Grid, features: Grid, request: Request, per_feature: dict[str, Any]
 ) -> tuple[np.ndarray | None, Grid | None]:
-    """The rows in range, and their axes if they still form a box. A feature's axis may be cut too."""
+    """The rows in range, and their axes if they form a box. A feature's axis may be cut too."""
     rows: Any = None
     kept: Grid | None = samples
     for name, bounds in request.ranges.items():

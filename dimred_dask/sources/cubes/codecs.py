@@ -113,7 +113,7 @@ def _pieces(file: Location, start: int, stop: int) -> Iterator[bytes]:
 
 
 def _blosc_blocks(file: Location, start: int, stop: int) -> Iterator[Any]:
-    """A frame is a header, its blocks' offsets, and the blocks. Runs of them make smaller frames."""
+    """A frame is a header, its blocks' offsets, and the blocks. Runs of blocks make frames too."""
     head = _BLOSC_HEADER.size
     *kind, size, block, stored = _BLOSC_HEADER.unpack(file.read(start, start + head) or b"")
     if stored > stop - start:

@@ -162,10 +162,9 @@ def _matrix_name(tree: Tree, request: Request) -> str:
         if path.startswith(("X", "layers/", "obsm/", "raw/X"))
         and not path.endswith(("/data", "/indices"))
     ]
+    others = f"Name one of {some(found, 20)} as `variable`." if found else "It has no other."
     whose = "" if request.options.variable or name == "X" else ", which the model was fitted to"
-    raise InputError(
-        f"{tree.source} has no matrix {name!r}{whose}. It has {some(found, 20)}. Name one as `variable`."
-    )
+    raise InputError(f"{tree.source} has no matrix {name!r}{whose}. {others}")
 
 
 def _matrix(tree: Tree, name: str, fill: bool) -> Matrix:

@@ -1,4 +1,4 @@
-"""Classic NetCDF (CDF-1, 2 and 5), through netCDF4. NetCDF-4 files are HDF5, and are read as such."""
+"""Classic NetCDF (CDF-1, 2 and 5), through netCDF4. NetCDF-4 is HDF5, and is read as such."""
 
 import shutil
 import threading

@@ -27,7 +27,7 @@ from dimred_dask.sources.options import CsvOptions
 from dimred_dask.sources.parts import Request
 from dimred_dask.sources.reading import COMPRESSIONS
 from dimred_dask.sources.staging import check_visible
-from dimred_dask.sources.tables.cells import Converter
+from dimred_dask.sources.tables.cells import FROM_ZERO, Converter
 from dimred_dask.sources.tables.dialect import (
     LONGEST_LINE,
     MISSING,
@@ -154,7 +154,7 @@ class TextTable(Table):
     def _parse(
         self, file: Path, wanted: Wanted, threads: int
     ) -> tuple[list[list[int]], dict[str, Any]]:
-        """Plain numbers are quickest parsed by DuckDB. If one is not, all are converted from text."""
+        """DuckDB is quickest at plain numbers. If one is not, all are converted from text."""
         with self._explained():
             if self.dialect.decimal == ".":
                 try:
@@ -220,7 +220,7 @@ class _StagedText(Staged):
         return bool(self.types[name] == pa.float64())
 
     def locate(self, row: int) -> str:
-        return f"{self.source}, row {row:,} (the first row of values is 0)"
+        return f"{self.source}, row {row:,} {FROM_ZERO}"
 
 
 def read(source: Source, request: Request) -> Table:
@@ -248,7 +248,8 @@ def _explanation(name: str, error: Exception, options: CsvOptions) -> str:
         )
     line = re.search(r"on Line: (\d+)", text)
     if cells := re.search(r"Expected Number of Columns: (\d+) Found: (\d+)", text):
-        cause = f"it has {'more' if int(cells[2]) > int(cells[1]) else 'fewer'} than the table's {cells[1]} cells"
+        more = int(cells[2]) > int(cells[1])
+        cause = f"it has {'more' if more else 'fewer'} than the table's {cells[1]} cells"
     else:
         reasons = [row for row in text.splitlines() if not re.search("on Line|Original Line", row)]
         cause = (reasons or [text])[0].rstrip(".")[:200]

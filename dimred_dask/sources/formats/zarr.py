@@ -29,7 +29,7 @@ _NO_CHUNK = 2**64 - 1
 class ZarrTree(Tree):
     def __init__(self, source: Source) -> None:
         self.source = source
-        # Consolidated metadata goes stale when an array grows; it serves where nothing can be listed.
+        # Consolidated metadata goes stale when an array grows, but a web server lists nothing.
         options = {} if is_web(str(source)) else {"use_consolidated": False}
         store = source.location.zarr_store()
         with warnings.catch_warnings(action="ignore"):

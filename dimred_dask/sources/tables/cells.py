@@ -7,12 +7,13 @@ from dimred_dask.errors import InputError
 from dimred_dask.sources.tables.dialect import MISSING
 from dimred_dask.sources.tables.table import Wanted
 
+FROM_ZERO = "(the first row of values is 0)"
 _WHOLE = r"^(0|-?[1-9]\d{0,17})$"
 _DECIMAL = r"^-?((0|[1-9]\d{0,14})(\.\d*)?|\.\d+)([eE][-+]?\d+)?$"
 
 
 class Converter:
-    """It takes a file's batches in order. Ids and labels stay text, and `types` says what they are."""
+    """It takes a file's batches in order. Ids and labels stay text; `types` says what they are."""
 
     def __init__(self, name: str, places: dict[str, int], wanted: Wanted, decimal: str) -> None:
         self.name, self.places, self.wanted, self.decimal = name, places, wanted, decimal
@@ -50,7 +51,7 @@ class Converter:
         elif any(mark in cell for mark in ";|\t "):
             fix = f"Check csv.delimiter and csv.decimal. {fix}"
         raise InputError(
-            f"{self.name}, row {self.rows + row:,} (the first row of values is 0), column {name!r}: "
+            f"{self.name}, row {self.rows + row:,} {FROM_ZERO}, column {name!r}: "
             f"{cell[:60]!r} is not a number. {fix}"
         )
 

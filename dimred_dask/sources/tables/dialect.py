@@ -15,7 +15,7 @@ from dimred_dask.sources.options import CsvOptions
 MISSING = ("", "NA", "N/A", "n/a", "na", "#N/A", "NaN", "nan", "NULL", "null", "None", "<NA>")
 LONGEST_LINE = 32 << 20
 _DIGITS_AND_SIGNS = re.compile(
-    r"[-+−–(<>]?[\s$€£]*[-−]?[.,]?\d([\d.,;|'’\s]|[;|\t,][-+]|[eE][-+]?\d)*[%$€£)-]?"
+    r"[-+−–(<>]?[\s$€£]*[-−]?[.,]?\d([\d.,;|'\u2019\s]|[;|\t,][-+]|[eE][-+]?\d)*[%$€£)-]?"
 )
 _DATE = re.compile(r"\d\d?\.\s?\d\d?\.\s?\d{2,4}|\d{4}\.\d\d?\.\d\d?")
 
@@ -81,7 +81,7 @@ def sniff(connection: Any, lines: list[str], file: Path, given: CsvOptions, name
 
 
 def looks_numeric(cell: str) -> bool:
-    """Also for numbers that are misspelled or in a local form, which must be reported, not dropped."""
+    """Also for numbers misspelled or in a local form, which must be reported and not dropped."""
     return _number(cell) is not None or bool(
         _DIGITS_AND_SIGNS.fullmatch(cell) and not _DATE.fullmatch(cell)
     )
@@ -147,7 +147,7 @@ def _refuse_skipped_values(
 
 
 def _is_header(first: list[str], second: list[str], sniffed: bool, name: str) -> bool:
-    """The sniffer goes by types alone, so it misjudges names that are numbers, and a spoiled row."""
+    """The sniffer goes by types alone, so it misjudges names that are numbers, and a bad row."""
     top, below = (
         np.array([n for cell in row if (n := _number(cell)) is not None]) for row in (first, second)
     )

@@ -145,7 +145,7 @@ def pieces(
 
 
 def as_numbers(values: pa.Array) -> np.ndarray:
-    """Gaps become NaN. Arrow's own `to_numpy` would import pandas, which takes a third of a second."""
+    """Gaps become NaN. Arrow's own `to_numpy` imports pandas, which takes a third of a second."""
     kind = values.type
     if not (pa.types.is_integer(kind) or pa.types.is_floating(kind)):
         values = values.cast(kind := pa.float64())
