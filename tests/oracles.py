@@ -66,3 +66,18 @@ def cuts(length, most=6):
     """A strategy for block lengths, some of them 0, that add up to `length`."""
     points = st.lists(st.integers(0, length), max_size=most).map(sorted)
     return points.map(lambda inner: tuple(np.diff([0, *inner, length]).tolist()))
+
+
+def classes(rows, features, count, seed=0):
+    """Correlated rows in `count` classes of equal size that overlap, and their labels."""
+    random, labels = np.random.default_rng(seed), np.arange(rows) % count
+    mixing = np.eye(features) + random.normal(size=(features, features)) / (2 * features**0.5)
+    means = 2 * random.normal(size=(count, features)) / features**0.5
+    return random.normal(size=(rows, features)) @ mixing + means[labels], labels
+
+
+def assert_same_columns(found, expected, tolerance):
+    """Equal but for each column's sign, to a share of that column's largest entry."""
+    assert found.shape == expected.shape
+    flips, sizes = np.sign((found * expected).sum(axis=0)), np.abs(expected).max(axis=0)
+    np.testing.assert_allclose(found * flips / sizes, expected / sizes, rtol=0, atol=tolerance)

@@ -1,6 +1,7 @@
 """The memory budget: it sets how many tasks run at once, and never what they compute."""
 
 from dimred_dask.engine.dataset import Dataset
+from dimred_dask.engine.device import gpu_tasks, uses_gpu
 from dimred_dask.engine.resources import usable_cores, usable_memory
 from dimred_dask.engine.roster import roster_of
 from dimred_dask.engine.runtime import Footprint, current
@@ -38,6 +39,8 @@ def tasks_at_once(data: Dataset, footprint: Footprint) -> int:
         wanted, limit = roster_of(client).room()  # on a cluster, the answer is for each worker
         room = min(room, limit or room)
     spare = room - BASELINE - footprint.held - _LIVE_SUMMARIES * footprint.summary
+    if uses_gpu():
+        wanted = gpu_tasks(block_bytes(data), footprint, wanted)
     return max(1, min(wanted, spare // max(1, task_bytes(data, footprint))))
 
 

@@ -11,7 +11,7 @@ from dimred_dask.engine.runtime import current
 from dimred_dask.engine.scratch import Tiles, fill, in_row_blocks
 from dimred_dask.engine.tasks import Region
 from dimred_dask.engine.verbs import reduce
-from dimred_dask.numerics.arrays import Array, is_sparse, to_host
+from dimred_dask.numerics.arrays import Array, is_sparse
 
 
 def is_stored_as_used(data: Dataset) -> bool:
@@ -43,7 +43,7 @@ def _turn(data: Dataset, region: Region, stored: Array) -> tuple[Region, Array]:
     values = block.spread(block.values, fill=0)
     if data.density is not None and not is_sparse(values):
         values = type(block.values)(values)
-    return (ALL, region[0]), to_host(values).T.tocsr() if is_sparse(values) else values.T
+    return (ALL, region[0]), values.T.tocsr() if is_sparse(values) else values.T
 
 
 def _rows_in_use(block: Block) -> list[tuple[np.ndarray, np.ndarray | None]]:

@@ -121,6 +121,7 @@ class Dataset:
     """How the source's columns became these features. A model keeps it, to do the same again."""
     provenance: Any = None
     """The files and coordinates that the rows came from, for the result's record."""
+    block_bytes: int = BLOCK_BYTES
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -150,8 +151,8 @@ class Dataset:
     def ideal_rows(self) -> int:
         """Rows in a block if the storage allows: enough to dwarf a task's overhead and a merge."""
         to_share_out = max(_FEWEST_ROWS, -(-self.shape[0] // 16))
-        to_dwarf_a_merge = min(_FEWEST_ROWS, 2 * BLOCK_BYTES / self.row_bytes)
-        by_size = max(BLOCK_BYTES / self.row_bytes, to_dwarf_a_merge, 1)
+        to_dwarf_a_merge = min(_FEWEST_ROWS, 2 * self.block_bytes / self.row_bytes)
+        by_size = max(self.block_bytes / self.row_bytes, to_dwarf_a_merge, 1)
         return int(min(by_size, to_share_out, _MOST_ROWS))
 
     @cached_property
@@ -218,7 +219,7 @@ def first_non_finite(values: Array) -> tuple[int, int] | None:
     else:
         flat = cells.ravel(order="K")
         with np.errstate(all="ignore"):
-            suspect = not np.isfinite(flat @ flat)  # BLAS is the quickest way through memory
+            suspect = not np.isfinite(np.dot(flat, flat))  # BLAS, and unlike `@` without the GIL
     if not suspect or np.isfinite(cells).all():
         return None
     first = int((~np.isfinite(cells)).argmax())

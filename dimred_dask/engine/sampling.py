@@ -13,6 +13,7 @@ from dimred_dask.engine.runtime import current
 from dimred_dask.engine.scratch import in_row_blocks
 from dimred_dask.engine.tasks import Region, Work, results
 from dimred_dask.engine.verbs import reduce
+from dimred_dask.errors import InputError
 from dimred_dask.numerics.arrays import Array, row_keys, stack, to_host
 from dimred_dask.numerics.moments import DIAGONAL, Moments, moments_of
 
@@ -68,6 +69,14 @@ def sample(data: Dataset, size: int, seed: int) -> Sample | None:
     return Sample(
         numbers[order], stack(values)[order], drawn_weights, draws.population, draws.columns
     )
+
+
+def rows_in_order(data: Dataset, size: int, seed: int) -> tuple[Array, int]:
+    """The values of a sample, in the input's order, and how many rows it was drawn from."""
+    drawn = sample(data, size, seed)
+    if drawn is None or drawn.population < 2:
+        raise InputError("Fewer than 2 rows are left once those with missing values are dropped.")
+    return drawn.values[np.argsort(drawn.rows)], drawn.population
 
 
 def head(data: Dataset, size: int) -> Array:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from sklearn.utils import check_array
+from sklearn.utils import check_array, column_or_1d
 
 from dimred_dask.engine.dataset import Dataset
 from dimred_dask.engine.matrix import InMemory
@@ -48,7 +48,7 @@ def one_for_each(values: Any, length: int, name: str, each: str = "row") -> np.n
     """Labels or weights, in memory."""
     values = np.asarray(values)
     if values.ndim == 2 and values.shape[1] == 1 and name == "y":
-        values = values[:, 0]
+        values = column_or_1d(values, warn=True)
     if values.shape != (length,):
         raise InputError(
             f"{name} has shape {values.shape}, and needs one value for each {each}: ({length},)."

@@ -12,7 +12,8 @@ from pydantic import BaseModel, ConfigDict, ValidationError, create_model
 
 from dimred_dask.engine.budget import tasks_at_once
 from dimred_dask.engine.dataset import Dataset
-from dimred_dask.engine.runtime import Footprint, using
+from dimred_dask.engine.device import computing_on, on_device, uses_gpu
+from dimred_dask.engine.runtime import Footprint, current, notice, using
 from dimred_dask.errors import InputError
 from dimred_dask.numerics.arrays import Array, beside, score_dtype
 from dimred_dask.sources.preparation import Preparation
@@ -44,6 +45,10 @@ class Method(ABC):
     """What it takes of a dataset: labels (which it then needs), weights, feature_weights."""
     offers: ClassVar[frozenset[str]] = frozenset()
     """The names that `output.include` may hold."""
+
+    has_gpu_path: ClassVar[bool] = False
+    offloads = False
+    """Set on a snapshot whose row maps run on the GPU."""
 
     @abstractmethod
     def plan(self, data: Dataset) -> Plan:
@@ -89,11 +94,11 @@ class Method(ABC):
         plan = self.plan(data)
         for name in self.state:
             delattr(self, name)
-        with using(footprint=plan.footprint):
+        with using(footprint=plan.footprint), computing_on(self._device(data)):
             if not data.matrix.in_memory:
                 tasks_at_once(data, plan.footprint)  # refuse a small budget before any reading
             self.n_components_ = plan.n_components
-            scores = self._learn(data, plan)
+            scores = self._learn(on_device(data), plan)
         self.describe_input(data)
         return self.scores(data) if scores is None else data.with_values(scores)
 
@@ -113,7 +118,14 @@ class Method(ABC):
         """A copy for lazy work: a later fit does not change it, and no summary travels with it."""
         copied = copy(self)
         vars(copied).pop("summary_", None)
+        copied.offloads = self.has_gpu_path and uses_gpu()
         return copied
+
+    def _device(self, data: Dataset) -> str:
+        if uses_gpu() and not (self.has_gpu_path and data.density is None):
+            notice(f"{self.name} runs on the CPU: the GPU takes pca and kernel_pca of dense data.")
+            return "cpu"
+        return current().device
 
     def describe_input(self, data: Dataset) -> None:
         self.n_features_in_ = data.shape[1]

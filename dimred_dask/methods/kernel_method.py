@@ -1,13 +1,14 @@
 """What the kernel methods share: their parameters, the kernel, and the choice of landmarks."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import Field, PlainValidator
 
 from dimred_dask.engine.dataset import Dataset
-from dimred_dask.engine.device import to_device
+from dimred_dask.engine.device import offloaded, to_device
 from dimred_dask.engine.runtime import Footprint, notice
 from dimred_dask.engine.sampling import Sample, sample
 from dimred_dask.errors import InputError
@@ -16,8 +17,19 @@ from dimred_dask.methods.parameters import Count, Positive, Seed
 from dimred_dask.methods.solvers.covariance import scatter_footprint
 from dimred_dask.methods.solvers.problem import scale_columns
 from dimred_dask.numerics import landmarks as choose
-from dimred_dask.numerics.arrays import Array, dense, is_sparse, tile_rows
+from dimred_dask.numerics.arrays import (
+    Array,
+    beside,
+    by_tiles,
+    dense,
+    is_sparse,
+    on_gpu,
+    score_dtype,
+    tile_rows,
+    to_host,
+)
 from dimred_dask.numerics.kernels import SHIFT_INVARIANT, Kernel, KernelFeatures, automatic_gamma
+from dimred_dask.numerics.precision import is_double
 
 _WAYS = ("pivoted", "uniform", "kmeans")
 _WIDEST_DENSE = 4096
@@ -67,7 +79,7 @@ class KernelMethod(Method):
 
     def kernel_footprint(self, data: Dataset, n_components: int) -> Footprint:
         """For choosing the landmarks and summing the scatter of the kernel with them."""
-        count, width, drawn = self.landmark_count(data), data.shape[1], self._sample_size(data)
+        count, width, drawn = self.landmark_count(data), data.shape[1], self.sample_size(data)
         row = _sample_row_bytes(data)
         summing = scatter_footprint(count, data.block_rows, n_components)
         rows_in_a_tile = (
@@ -91,7 +103,11 @@ class KernelMethod(Method):
 
         With no more rows than `n_landmarks`, they are all landmarks, in their order.
         """
-        drawn = sample(data, self._sample_size(data), self.random_state)
+        drawn = sample(data, self.sample_size(data), self.random_state)
+        return self.adopt_sample(data, drawn)
+
+    def adopt_sample(self, data: Dataset, drawn: Sample | None) -> Sample:
+        """Set the kernel and the landmarks from these rows and their columns' moments alone."""
         columns = scale_columns(
             drawn and drawn.columns, self.standardize, data.feature_weights, data.dtype
         )
@@ -130,6 +146,35 @@ class KernelMethod(Method):
             raise InputError(f"The {self.kernel} kernel overflows. Lower gamma, or standardize.")
         return matrix
 
+    @offloaded
+    def project(self, values: Array) -> Array:
+        """It needs `coefficients_` on the landmarks, `offsets_` and `projects_in_float32_`."""
+        narrow = self.projects_in_float32_ and not (is_double(values.dtype) or on_gpu(values))
+        scores = self._scores(values, np.float32 if narrow else np.float64)
+        return scores.astype(score_dtype(values.dtype), copy=False)
+
+    def through_kernel(self, values: Array, coefficients: np.ndarray, dtype: type) -> Array:
+        each = partial(_times, self.kernel_features(), beside(values, coefficients, dtype))
+        cells = max(1 << 18, 256 * len(coefficients))
+        return by_tiles(each, values, tile_rows(len(coefficients), cells, like=values))
+
+    def float32_error(self, rows: Array) -> np.ndarray:
+        """For each score, the most that float32 arithmetic changes it on these rows."""
+        with np.errstate(all="ignore"):
+            apart = self._scores(rows, np.float32) - self._scores(rows, np.float64)
+        return to_host(np.abs(apart).max(axis=0))
+
+    def flat_kernel(self) -> InputError:
+        return InputError(
+            f"The {self.kernel} kernel is the same for all rows, so there is no variance to "
+            "explain. Check that the rows differ; then change gamma, or set standardize."
+        )
+
+    def _scores(self, values: Array, dtype: type) -> Array:
+        scores = self.through_kernel(values, self.coefficients_, dtype)
+        scores -= beside(scores, self.offsets_, dtype)
+        return scores
+
     def _landmarks(self, drawn: Sample, values: Array) -> Array:
         if not isinstance(self.landmarks, str):
             return np.array(dense(self.landmarks), dtype=np.float64)
@@ -156,13 +201,17 @@ class KernelMethod(Method):
     def _searches(self) -> bool:
         return isinstance(self.landmarks, str) and self.landmarks != "uniform"
 
-    def _sample_size(self, data: Dataset) -> int:
+    def sample_size(self, data: Dataset) -> int:
         """Enough rows to find rare clusters in, at a cost well below that of a pass."""
         count = self.landmark_count(data)
         searched = self._searches()
         wanted = min((1 << 23) // count, 1 << 15) if searched else PILOT_ROWS
         affordable = int((64 << 20) / _sample_row_bytes(data))
         return min(data.shape[0], max(min(wanted, affordable), count * (2 if searched else 1)))
+
+
+def _times(features: KernelFeatures, coefficients: Array, values: Array) -> Array:
+    return features(values, coefficients.dtype) @ coefficients
 
 
 def _held_densely(data: Dataset) -> bool:

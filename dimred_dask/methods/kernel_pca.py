@@ -2,13 +2,12 @@
 
 from collections.abc import Collection
 from dataclasses import KW_ONLY, dataclass, replace
-from functools import partial
 from typing import Literal
 
 import numpy as np
 
 from dimred_dask.engine.dataset import Dataset
-from dimred_dask.engine.device import to_device
+from dimred_dask.engine.device import may_use_float32, offloaded
 from dimred_dask.engine.runtime import log, notice
 from dimred_dask.errors import InputError
 from dimred_dask.methods.base import Plan
@@ -16,11 +15,11 @@ from dimred_dask.methods.kernel_method import PILOT_ROWS, KernelMethod
 from dimred_dask.methods.parameters import Components, NonNegative
 from dimred_dask.methods.solvers.kernel import KernelProblem, wanted_count
 from dimred_dask.methods.solvers.preimage import automatic_alpha, fit_preimage
-from dimred_dask.numerics.arrays import Array, beside, by_tiles, score_dtype, tile_rows, to_host
+from dimred_dask.numerics.arrays import Array, beside, score_dtype, to_host
 from dimred_dask.numerics.eigen import signs
 from dimred_dask.numerics.kernels import Kernel, KernelFeatures
 from dimred_dask.numerics.nystrom import CUTOFF, KernelAxes, about_the_origin, exact_axes, whitener
-from dimred_dask.numerics.precision import EPS, is_double
+from dimred_dask.numerics.precision import EPS
 
 _LARGE_APPROXIMATION_ERROR = 0.2
 
@@ -64,6 +63,7 @@ class KernelPCA(KernelMethod):
     name = "kernel_pca"
     uses = frozenset({"weights", "feature_weights"})
     offers = frozenset({"reconstruction", "reconstruction_error", "t2"})
+    has_gpu_path = True
 
     n_components: Components = "all"
     _: KW_ONLY
@@ -102,7 +102,7 @@ class KernelPCA(KernelMethod):
         else:
             whitening = whitener(among, self.kernel_.is_indefinite, at_least=count or 1)
             if not whitening.shape[1]:
-                raise self._flat_kernel()
+                raise self.flat_kernel()
             problem = KernelProblem(self.kernel_features(), whitening, wanted)
             axes, trace, self.precision_ = problem.solve(data, pilot)
             if self.kernel_.is_indefinite:
@@ -110,8 +110,9 @@ class KernelPCA(KernelMethod):
         anchors = self._adopt(axes, among, trace, wanted)
         self._report(axes, trace, wanted, exact=self.is_exact(drawn))
         self.projects_in_float32_ = False
-        if not is_double(data.dtype) and not self.is_exact(drawn):
-            self.projects_in_float32_ = self._float32_projects_well(to_device(pilot))
+        if may_use_float32(data) and not self.is_exact(drawn):
+            error = self.float32_error(pilot)
+            self.projects_in_float32_ = bool((error <= 1e-4 * self.explained_variance_**0.5).all())
         if self.fit_inverse_transform:
             self._learn_the_way_back(data, anchors, pilot)
 
@@ -123,11 +124,6 @@ class KernelPCA(KernelMethod):
         features, project = KernelFeatures(kernel, anchors), self.snapshot().project
         self.preimage_ = fit_preimage(data, project, features, self.mean_, self.alpha_)
 
-    def project(self, values: Array) -> Array:
-        narrow = self.projects_in_float32_ and not is_double(values.dtype)
-        scores = self._scores(values, np.float32 if narrow else np.float64)
-        return scores.astype(score_dtype(values.dtype), copy=False)
-
     def reconstruct(self, scores: Array) -> Array:
         if "preimage_" not in self.state:
             raise InputError(
@@ -136,33 +132,19 @@ class KernelPCA(KernelMethod):
             )
         return self.preimage_(scores)
 
+    @offloaded
     def outputs(self, values: Array, include: Collection[str]) -> dict[str, Array]:
         if "reconstruction_error" not in include:
             return super().outputs(values, include)
         # The kernel is evaluated once, in float64, for the scores and for the distance to the mean.
-        both = self._through(values, np.c_[self.coefficients_, self.mean_coefficients_], np.float64)
+        both = self.through_kernel(
+            values, np.c_[self.coefficients_, self.mean_coefficients_], np.float64
+        )
         scores = both[:, :-1] - beside(both, self.offsets_)
         centred = self.kernel_.diagonal(values) - 2 * both[:, -1] + self.mean_square_
         error, dtype = np.maximum(centred - (scores**2).sum(axis=1), 0), score_dtype(values.dtype)
         found = self.outputs_of_scores(scores.astype(dtype), include)
         return {**found, "reconstruction_error": error.astype(dtype)}
-
-    def _scores(self, values: Array, dtype: type) -> Array:
-        scores = self._through(values, self.coefficients_, dtype)
-        scores -= beside(scores, self.offsets_, dtype)
-        return scores
-
-    def _through(self, values: Array, coefficients: np.ndarray, dtype: type) -> Array:
-        each = partial(_times, self.kernel_features(), beside(values, coefficients, dtype))
-        cells = max(1 << 18, 256 * len(coefficients))
-        return by_tiles(each, values, tile_rows(len(coefficients), cells, like=values))
-
-    def _float32_projects_well(self, rows: Array) -> bool:
-        with np.errstate(all="ignore"):
-            apart = self._scores(rows, np.float32) - self._scores(rows, np.float64)
-        return bool(
-            (to_host(np.abs(apart).max(axis=0)) <= 1e-4 * self.explained_variance_**0.5).all()
-        )
 
     def _adopt(
         self, axes: KernelAxes, among: Array, trace: float, wanted: Components
@@ -172,7 +154,7 @@ class KernelPCA(KernelMethod):
         noise = max(CUTOFF * axes.values[0], 16 * EPS * abs(trace))
         kept = int((axes.values[:count] > noise).sum())
         if not kept:
-            raise self._flat_kernel()
+            raise self.flat_kernel()
         if kept < (wanted if isinstance(wanted, int) else 0):
             notice(
                 f"The centred kernel has rank {kept} to within rounding, "
@@ -216,13 +198,3 @@ class KernelPCA(KernelMethod):
                 f"landmarks capture, which is about {whole:.1%} of all variance in feature space."
             )
         log.info("%d landmarks miss %.2g of the kernel's trace", count, missed)
-
-    def _flat_kernel(self) -> InputError:
-        return InputError(
-            f"The {self.kernel} kernel is the same for all rows, so there is no variance to "
-            "explain. Check that the rows differ; then change gamma, or set standardize."
-        )
-
-
-def _times(features: KernelFeatures, coefficients: Array, values: Array) -> Array:
-    return features(values, coefficients.dtype) @ coefficients

@@ -9,13 +9,22 @@ from typing import Literal, Self
 import numpy as np
 
 from dimred_dask.engine.dataset import Dataset
+from dimred_dask.engine.device import offloaded
 from dimred_dask.engine.runtime import notice, using
 from dimred_dask.errors import InputError
 from dimred_dask.methods.base import Method, Plan
 from dimred_dask.methods.parameters import Components, Seed
 from dimred_dask.methods.solvers import SOLVERS, cheapest, covariance, krylov
 from dimred_dask.methods.solvers.problem import Axes, Problem, needed_factors
-from dimred_dask.numerics.arrays import Array, beside, by_tiles, is_sparse, score_dtype, tile_rows
+from dimred_dask.numerics.arrays import (
+    Array,
+    beside,
+    by_tiles,
+    is_sparse,
+    on_gpu,
+    score_dtype,
+    tile_rows,
+)
 from dimred_dask.numerics.centring import Centred
 from dimred_dask.numerics.eigen import signs
 from dimred_dask.numerics.moments import DIAGONAL, FLOAT32, FLOAT64, QR, Moments
@@ -56,6 +65,7 @@ class PCA(Method):
     name = "pca"
     uses = frozenset({"weights", "feature_weights"})
     offers = frozenset({"reconstruction", "reconstruction_error", "t2"})
+    has_gpu_path = True
 
     n_components: Components = "all"
     _: KW_ONLY
@@ -125,6 +135,7 @@ class PCA(Method):
         union._adopt(covariance.axes_of(summary, problem), problem, "covariance")
         return union
 
+    @offloaded
     def project(self, values: Array) -> Array:
         scores = by_tiles(self._project_tile, values, self._tile_rows(values))
         if self.whiten:
@@ -140,6 +151,7 @@ class PCA(Method):
         rows += beside(rows, self.mean_)
         return rows
 
+    @offloaded
     def outputs(self, values: Array, include: Collection[str]) -> dict[str, Array]:
         found = super().outputs(values, include)
         if "reconstruction_error" in include:
@@ -162,7 +174,7 @@ class PCA(Method):
         return (-(misfit.astype(np.float64) + volume) / 2)[:, None]
 
     def _centred(self, values: Array) -> Centred:
-        dtype = np.promote_types(values.dtype, np.float32)
+        dtype = np.promote_types(values.dtype, np.float64 if on_gpu(values) else np.float32)
         return Centred.of(values, self.mean_, needed_factors(self.factors_), dtype)
 
     def _project_tile(self, values: Array) -> Array:

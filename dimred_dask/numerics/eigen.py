@@ -8,7 +8,7 @@ import numpy as np
 from dimred_dask.numerics.arrays import Array, beside, namespace, on_gpu, to_host
 
 _ALL_AT_ONCE = 640
-_ITERATE_FROM = 1400
+_ITERATE_FROM = 900
 
 
 def top_eigenpairs(matrix: Array, count: int | None = None) -> tuple[np.ndarray, Array]:

@@ -12,6 +12,7 @@ from dimred_dask.numerics.arrays import (
     dense,
     is_sparse,
     namespace,
+    on_gpu,
     spans,
     tile_rows,
     to_host,
@@ -70,11 +71,16 @@ class Moments:
         return self.squares / (self.weight - 1)
 
     def on_host(self) -> "Moments":
-        arrays = (to_host(array) for array in (self.origin, self.offset, self.products))
-        return Moments(self.weight, *arrays, self.rung)  # type: ignore[call-arg]
+        return self.moved(to_host)
+
+    def moved(self, move: Callable[[Array], Array]) -> "Moments":
+        arrays = move(self.origin), move(self.offset), move(self.products)
+        return Moments(self.weight, *arrays, self.rung)
 
     def __add__(self, other: Self) -> "Moments":
         """The pairwise update of Chan, Golub and LeVeque."""
+        if on_gpu(other.products) and not on_gpu(self.products):  # from a checkpoint
+            return self.moved(namespace(other.products).asarray) + other
         rung = next(r for r in (DIAGONAL, FLOAT32, QR, FLOAT64) if r in (self.rung, other.rung))
         weight = self.weight + other.weight
         apart = (other.origin - self.origin) + (other.offset - self.offset)
@@ -132,7 +138,7 @@ def _of_tiles(
             root = xp.ones(len(tile), dtype) if roots is None else roots[span]
             if roots is not None:
                 tile *= root[:, None]
-            sums[:] += root @ tile
+            sums[:] += np.dot(root, tile)
             # Eliminating a first column of ones is what centres a QR factor.
             yield np.concatenate([root[:, None], tile], axis=1) if rung == QR else tile
 

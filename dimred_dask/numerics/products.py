@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from dimred_dask.numerics.arrays import Array, namespace, on_gpu, spans
+from dimred_dask.numerics.arrays import Array, beside, namespace, on_gpu, spans
 
 FLOAT32 = "float32"
 """Tiles are multiplied in float32, at twice the speed, and added in float64."""
@@ -45,6 +45,7 @@ def sum_products(tiles: Iterable[Array], rung: str) -> Array:
 
 def add_products(left: Array, right: Array, rung: str, row: Array | None = None) -> Array:
     """The sum of two sums and, if given, of one more row's outer product."""
+    left = beside(right, left)  # a sum from a checkpoint is on the host
     if rung == QR:
         return factor([left, right] if row is None else [left, right, row[None]])
     total = left + right

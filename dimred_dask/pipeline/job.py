@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from dimred_dask.engine.cluster import connect
+from dimred_dask.engine.device import computing_on
 from dimred_dask.engine.runtime import Runtime, log, using
 from dimred_dask.pipeline.appending import append
 from dimred_dask.pipeline.building import build
@@ -84,10 +85,7 @@ def _publish(job: Job, space: Workspace, action: Action, started: float) -> Resu
             "passes": [{**asdict(one), "rows": int(one.rows)} for one in runtime.passes],
         }
         if appending:
-            record["appends"][-1] |= {
-                "seconds": timings["seconds"],
-                "notices": redacted(runtime.notices),
-            }
+            record["appends"][-1] |= {**timings, "notices": redacted(runtime.notices)}
         else:
             record |= {"config": job.config.written, **timings}
         notices = [*record.get("notices", []), *redacted(runtime.notices)]
@@ -101,5 +99,6 @@ def _running(compute: ComputeOptions, space: Workspace) -> Iterator[Runtime]:
         if "cluster" in compute.model_fields_set:  # else a caller's own Client, if there is one
             cluster = connect(compute.cluster, compute.workers, compute.memory)
             settings["client"] = stack.enter_context(cluster)
-        limits = {"memory": compute.memory, "workers": compute.workers, "device": compute.device}
+        limits = {"memory": compute.memory, "workers": compute.workers}
+        stack.enter_context(computing_on(compute.device))
         yield stack.enter_context(using(**settings, **limits, notices=[], passes=[]))

@@ -6,14 +6,15 @@ from functools import partial
 import numpy as np
 
 from dimred_dask.engine.dataset import Block, Dataset
+from dimred_dask.engine.device import may_use_float32, to_device
 from dimred_dask.engine.runtime import Footprint
 from dimred_dask.engine.sampling import head
 from dimred_dask.engine.verbs import reduce
 from dimred_dask.methods.solvers.problem import Axes, Problem
-from dimred_dask.numerics.arrays import tile_rows
+from dimred_dask.numerics.arrays import tile_rows, to_host
 from dimred_dask.numerics.eigen import top_eigenpairs
 from dimred_dask.numerics.moments import DENSE_IS_FASTER, FLOAT32, FLOAT64, QR, Moments, moments_of
-from dimred_dask.numerics.precision import is_double, rung_needed, suffices
+from dimred_dask.numerics.precision import rung_needed, suffices
 
 _PILOT_ROWS = 2048
 _WORTH_A_PILOT = 4e9  # multiply-adds; below this, float64 is done before a pilot would be
@@ -67,10 +68,10 @@ def axes_of(moments: Moments | None, problem: Problem) -> Axes:
             scatter = scatter[np.ix_(live, live)]
             scatter *= factors
             scatter *= factors[:, None]
-        values, found = top_eigenpairs(scatter, problem.most)
+        values, found = top_eigenpairs(to_device(scatter), problem.most)
     count = min(problem.count(values, columns), len(values))
     vectors = np.zeros((len(columns.squares), count))
-    vectors[live] = found[:, :count]
+    vectors[live] = to_host(found[:, :count])
     return Axes(columns, values[:count], vectors)
 
 
@@ -81,7 +82,7 @@ def rung_for(axes: Axes, problem: Problem) -> str:
 def _first_rung(data: Dataset, problem: Problem) -> str:
     rows, width = data.shape
     small = rows * width**2 < _WORTH_A_PILOT or rows < 4 * _PILOT_ROWS
-    if small or is_double(data.dtype) or (data.density or 1) < DENSE_IS_FASTER:
+    if small or not may_use_float32(data) or (data.density or 1) < DENSE_IS_FASTER:
         return FLOAT64
     pilot = moments_of(head(data, _PILOT_ROWS), rung=FLOAT32)
     if pilot is None or not pilot.squares.any() or not np.isfinite(pilot.squares).all():

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from dimred_dask.engine.dataset import Dataset
+from dimred_dask.engine.device import may_use_float32
 from dimred_dask.engine.runtime import Footprint
 from dimred_dask.methods.solvers.covariance import scatter_footprint
 from dimred_dask.methods.solvers.problem import Axes, Problem
@@ -29,7 +30,7 @@ def axes_bytes(data: Dataset, count: int) -> int:
 def solve(data: Dataset, problem: Problem) -> Axes:
     side = Features(data, problem)
     # Only the top few of a spectrum are likely to be safe in float32.
-    few = 8 * problem.most < side.size and not is_double(data.dtype) and data.density is None
+    few = 8 * problem.most < side.size and may_use_float32(data) and data.density is None
     rung = FLOAT32 if few and fits_float32(side.columns.squares) else FLOAT64
     while True:
         gram = side.gram(rung)

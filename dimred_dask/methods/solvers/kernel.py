@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from dimred_dask.engine.dataset import Block, Dataset
-from dimred_dask.engine.device import to_device
+from dimred_dask.engine.device import may_use_float32, to_device
 from dimred_dask.engine.verbs import add_pairs, reduce
 from dimred_dask.numerics.arrays import Array, beside, to_host
 from dimred_dask.numerics.eigen import count_for_share
@@ -30,13 +30,13 @@ class KernelProblem:
 
     def solve(self, data: Dataset, pilot: Array) -> tuple[KernelAxes, float, str]:
         """The axes, the sum of k(x, x) over all rows, and the rung that was needed."""
-        rung = self._first_rung(data, pilot)
+        rung = self.first_rung(data, pilot)
         while True:
             whitened = Whitened(self.features, self.whitener) if rung == WHITENED else None
             each = partial(_summarise, self.features, whitened, rung)
             moments, trace = reduce(data, each, add_pairs, title=f"kernel ({rung})")
             axes = self._axes(moments, rung)
-            if (needed := self._rung_needed(axes, moments, rung, data.dtype)) == rung:
+            if (needed := self.rung_needed(axes, moments, rung, data.dtype)) == rung:
                 return axes, trace, rung
             rung = needed
 
@@ -44,7 +44,7 @@ class KernelProblem:
         count = self.n_components if isinstance(self.n_components, int) else None
         return axes_of(moments, self.whitener, count, whitened=rung == WHITENED)
 
-    def _rung_needed(self, axes: KernelAxes, moments: Moments, rung: str, dtype: np.dtype) -> str:
+    def rung_needed(self, axes: KernelAxes, moments: Moments, rung: str, dtype: np.dtype) -> str:
         if rung == WHITENED:
             return rung
         count = wanted_count(axes, self.n_components)
@@ -58,7 +58,7 @@ class KernelProblem:
             FLOAT64 if rung == FLOAT32 or growth <= (1e6 if is_double(dtype) else 1e9) else WHITENED
         )
 
-    def _first_rung(self, data: Dataset, pilot: Array) -> str:
+    def first_rung(self, data: Dataset, pilot: Array) -> str:
         """Try the rungs on a sample. The conditioning of K_mm alone does not predict them."""
         if data.shape[0] < _WORTH_A_PILOT * pilot.shape[0]:
             return WHITENED if self.n_components == "all" else FLOAT64
@@ -67,10 +67,10 @@ class KernelProblem:
         assert wide is not None
         reference = self._axes(wide, FLOAT64)
         if (
-            is_double(data.dtype)
-            or self._rung_needed(reference, wide, FLOAT32, data.dtype) != FLOAT32
+            not may_use_float32(data)
+            or self.rung_needed(reference, wide, FLOAT32, data.dtype) != FLOAT32
         ):
-            return self._rung_needed(reference, wide, FLOAT64, data.dtype)
+            return self.rung_needed(reference, wide, FLOAT64, data.dtype)
         narrow = moments_of(pilot, None, FLOAT32, self.features)
         assert narrow is not None
         tried, count = self._axes(narrow, FLOAT32), wanted_count(reference, self.n_components)

@@ -7,13 +7,14 @@ import numpy as np
 
 from dimred_dask.engine.budget import peak_bytes, reserve
 from dimred_dask.engine.dataset import Dataset
+from dimred_dask.engine.device import may_use_float32
 from dimred_dask.engine.runtime import Footprint
 from dimred_dask.errors import InputError
 from dimred_dask.methods.solvers.gram import axes_bytes, fits_float32
 from dimred_dask.methods.solvers.problem import Axes, Problem
 from dimred_dask.methods.solvers.sides import Features, Rows
 from dimred_dask.numerics.eigen import basis_capacity, ritz_pairs
-from dimred_dask.numerics.precision import float64_range, is_double, tolerance
+from dimred_dask.numerics.precision import float64_range, tolerance
 from dimred_dask.numerics.products import FLOAT32, FLOAT64
 
 MOST_PASSES = 200
@@ -54,7 +55,7 @@ class _Search:
     def __init__(self, data: Dataset, problem: Problem, side: Rows | Features) -> None:
         self.data, self.problem, self.side = data, problem, side
         self.values, self.vectors = np.empty(0), np.empty((side.size, 0))
-        narrow = not is_double(data.dtype) and data.density is None
+        narrow = may_use_float32(data) and data.density is None
         self.rung = FLOAT32 if narrow and fits_float32(side.columns.squares) else FLOAT64
         self.random = np.random.default_rng(problem.seed)
         self.start = self._random(block_size(data, first_count(problem)))

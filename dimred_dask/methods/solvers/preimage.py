@@ -70,7 +70,7 @@ def fit_preimage(
     basis = whitener(features(features.points))  # here the penalty is a plain squared length
     normal = basis.T @ moments.products @ basis
     normal += (alpha + 1e-12 * np.trace(normal)) * np.eye(len(normal))
-    coefficients = basis @ np.linalg.solve(normal, basis.T @ to_host(cross))
+    coefficients = basis @ np.linalg.solve(normal, basis.T @ cross)
     intercept = mean - moments.mean @ coefficients
     return PreImage(features.kernel, features.points, coefficients, intercept)
 
@@ -89,6 +89,6 @@ def _summarise(
         if weights is not None:
             tile *= beside(tile, weights[:, None])
         rows = Centred.of(block.values[span], mean, None, np.float64)
-        part = moments, rows.transposed_times(tile).T
+        part = moments, to_host(rows.transposed_times(tile).T)
         total = part if total is None else add_pairs(total, part)
     return total

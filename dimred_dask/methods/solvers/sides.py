@@ -8,6 +8,7 @@ import numpy as np
 
 from dimred_dask.engine.columns import by_columns
 from dimred_dask.engine.dataset import Block, Dataset, first_non_finite, non_finite_error
+from dimred_dask.engine.device import on_device
 from dimred_dask.engine.verbs import add_pairs, reduce
 from dimred_dask.methods.solvers.covariance import summed
 from dimred_dask.methods.solvers.problem import Axes, Columns, Problem, needed_factors
@@ -28,7 +29,7 @@ class Rows:
         dtype = work_dtype(rung)
         scaling = self.columns.moments.mean, needed_factors(self.columns.factors), dtype
         each = partial(_row_product, *scaling, vectors.astype(dtype))
-        return to_host(reduce(self.data, each, title=f"krylov ({rung})"))
+        return reduce(self.data, each, title=f"krylov ({rung})")
 
     def axes(self, values: np.ndarray, vectors: np.ndarray, rung: str) -> Axes:
         return Axes(self.columns, values, vectors)
@@ -46,14 +47,15 @@ def _row_product(
         if block.weights is not None:
             scores *= beside(scores, block.weights[span, None])
         total += tile.transposed_times(scores)
-    return total
+    return to_host(total)
 
 
 class Features:
     """ZZᵀ, which is the smaller for wide data. One more pass turns its eigenvectors into axes."""
 
     def __init__(self, data: Dataset, problem: Problem) -> None:
-        self.view, self.in_use, weights = by_columns(data)
+        view, self.in_use, weights = by_columns(data)
+        self.view = on_device(view)
         self.size = data.shape[0]
         self.roots = np.ones(self.size) if weights is None else np.sqrt(weights)
         parts = reduce(self.view, partial(_column_moments, data, weights), title="column means")
