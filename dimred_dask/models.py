@@ -14,9 +14,9 @@ from dimred_dask.methods.base import Method
 from dimred_dask.store.arrays import encode
 from dimred_dask.store.draft import Draft, drafting, now
 from dimred_dask.store.locations import Location, Place, locate
-from dimred_dask.store.result import Result, read_result
+from dimred_dask.store.result import Result, digest, read_result
 from dimred_dask.store.trees import Arrays, flatten, rebuild
-from dimred_dask.store.workspace import claim, digest, explained
+from dimred_dask.store.workspace import claim, explained
 
 Options = Mapping[str, Any] | None
 IfExists = Literal["error", "replace"]

@@ -36,7 +36,7 @@ StorageOptions = Annotated[
     Option(
         "--storage-option",
         metavar="KEY=VALUE",
-        help="For URLs, as in endpoint=https://host. Credentials are also read from the environment.",
+        help="For URLs, as in endpoint=https://host. Keys may be in the environment.",
     ),
 ]
 
@@ -128,7 +128,7 @@ def verify(store: Store, options: StorageOptions = None) -> None:
     from dimred_dask.store.verify import verify
 
     result = read_result(_locate(store, options))
-    with showing_progress():
+    with showing_progress(), result.guarded():
         chunks = verify(result)
     read_steps(result)
     print(f"{result.location} is sound: all {chunks:,} chunks match their checksums.")
@@ -151,6 +151,43 @@ def merge(
     parts = [_locate(store, options) for store in stores]
     result = merge_stores(parts, _locate(output, options), if_exists.value)
     print(f"Merged {len(parts)} models into {result.location}.")
+
+
+@app.command()
+def report(
+    store: Store,
+    output: Annotated[
+        str, Option("--output", "-o", metavar="FILE.html", help="The page to write.")
+    ],
+    options: StorageOptions = None,
+) -> None:
+    """Write one self-contained page of plots."""
+    from dimred_dask.report import write_report
+
+    with showing_progress():
+        print(f"Wrote {write_report(_locate(store, options), _locate(output, options))}")
+
+
+@app.command()
+def export(
+    store: Store,
+    file: Annotated[str, Argument(metavar="FILE.parquet", help="The file to write.")],
+    options: StorageOptions = None,
+) -> None:
+    """Write the ids and the scores as a Parquet file."""
+    from dimred_dask.pipeline.export import export
+
+    with showing_progress():
+        export(_locate(store, options), target := _locate(file, options))
+    print(f"Wrote {target}")
+
+
+@app.command()
+def schema() -> None:
+    """Print the JSON Schema of a config, for editors."""
+    from dimred_dask.pipeline.schema import config_schema
+
+    print(json.dumps(config_schema(), indent=1))
 
 
 def _run(config: Any, overrides: list[str]) -> None:

@@ -6,7 +6,7 @@ import signal
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from dimred_dask.store.secrets import redact
@@ -31,10 +31,8 @@ class _Lines(logging.Handler):
             line = f"Notice: {line}"
         if not sys.stderr.isatty():
             line = f"{logging.Formatter().formatTime(record, '%Y-%m-%dT%H:%M:%S%z')} {line}"
-        try:
+        with suppress(OSError):  # a full or closed log must not end the job
             print(line, file=sys.stderr, flush=True)
-        except OSError:
-            pass  # a full or closed log must not end the job
 
 
 @contextmanager

@@ -22,9 +22,8 @@ from dimred_dask.sources.layout import Grid, joined_grids
 from dimred_dask.store.arrays import TEXT, StoredArray, stored_dtype
 from dimred_dask.store.draft import Draft, now
 from dimred_dask.store.locations import Entry
-from dimred_dask.store.result import Result
+from dimred_dask.store.result import Result, digest
 from dimred_dask.store.secrets import redact
-from dimred_dask.store.workspace import digest
 
 Source = dict[str, Any]
 _ROUNDING = 1e-4

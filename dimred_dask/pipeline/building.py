@@ -9,7 +9,7 @@ from dimred_dask.engine.runtime import log, notice
 from dimred_dask.errors import InputError
 from dimred_dask.methods.base import Method
 from dimred_dask.models import add_model
-from dimred_dask.pipeline.fitting import fit, phase
+from dimred_dask.pipeline.fitting import cross_validate, fit, phase, with_components
 from dimred_dask.pipeline.identity import Job
 from dimred_dask.pipeline.limits import MONITORED, count_above, quantile
 from dimred_dask.pipeline.projection import CARRIED, DROPPED, Projection
@@ -31,9 +31,12 @@ def build(job: Job, draft: Draft) -> dict[str, Any]:
     )
     if not data.shape[0]:
         raise InputError(f"The input has no rows: {job.inputs.files[0].name} is empty.")
-    if schedule(data, steps, fitted, wanted).remembered:
+    if schedule(job, data).remembered:
         data = remembering(data)
-    source, done = data, 0
+    source, done, chosen = data, 0, {}
+    if options := job.config.sections.cross_validate:
+        chosen["cross_validation"] = cross_validate(draft, steps, data, options)
+        steps = with_components(steps, chosen["cross_validation"]["chosen"])
     if not fitted:
         steps, last_input, free = fit(draft, steps, data)
         if free and not wanted.include and not wanted.limits:
@@ -56,6 +59,7 @@ def build(job: Job, draft: Draft) -> dict[str, Any]:
         "sources": sources,
         "absent_chunks": data.provenance.absent_chunks,
         **counted(steps, counts),
+        **chosen,
     }
 
 

@@ -13,6 +13,7 @@ from dimred_dask.errors import InputError
 from dimred_dask.methods import CLASS_NAMES, method_class
 from dimred_dask.methods.base import Method
 from dimred_dask.methods.parameters import Count
+from dimred_dask.pipeline.cross_validation import CrossValidateOptions
 from dimred_dask.pipeline.document import Document, Keys, read_document
 from dimred_dask.pipeline.messages import suggestion, validated
 from dimred_dask.sources.options import InputOptions
@@ -88,6 +89,7 @@ class Sections(Section):
         list[dict[str, Any]] | None, Field(max_length=MOST_STEPS), BeforeValidator(_listed)
     ] = None
     model: Annotated[StoreOptions | None, BeforeValidator(_with_path)] = None
+    cross_validate: CrossValidateOptions | None = None
     output: Annotated[OutputOptions, BeforeValidator(_with_path)]
     compute: ComputeOptions = Field(default_factory=ComputeOptions)
     storage_options: dict[str, Any] = Field({}, description="For every URL without its own.")
@@ -127,6 +129,9 @@ def load_config(
             f"{document.name or 'The config'} needs either steps, to fit a model (as in "
             "`steps: [{method: pca, n_components: 8}]`), or model, to apply one; and not both."
         )
+    if sections.model and sections.cross_validate:
+        place = document.place(("cross_validate",))
+        raise InputError(f"{place}: a fitted model has its components. Remove this key, or model.")
     cluster = sections.compute.cluster
     folder = document.folder_of(("compute", "cluster", cluster.kind))
     if cluster.kind != "threads":

@@ -1,15 +1,17 @@
 """Fit the steps one after another, so that a job that was interrupted goes on where it was."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any
 
 from dimred_dask.engine.dataset import Dataset
-from dimred_dask.engine.matrix import InMemory
+from dimred_dask.engine.matrix import ALL, InMemory
 from dimred_dask.engine.runtime import current, log, notice, using
 from dimred_dask.methods.base import Method
 from dimred_dask.models import as_stored
+from dimred_dask.pipeline.cross_validation import CrossValidateOptions, choose_components
 from dimred_dask.pipeline.projection import DROPPED, Projection, stored_scores
 from dimred_dask.store.checkpoints import Checkpoints
 from dimred_dask.store.draft import Draft
@@ -41,29 +43,44 @@ def fit(
     return fitted, data, free
 
 
+def cross_validate(
+    draft: Draft, steps: list[Method], data: Dataset, options: CrossValidateOptions
+) -> dict[str, Any]:
+    return _once(draft, "folds", lambda: choose_components(steps, data, options))
+
+
+def with_components(steps: list[Method], count: int) -> list[Method]:
+    return [*steps[:-1], steps[-1].restore(steps[-1].parameters | {"n_components": count}, {})]
+
+
 def _fit_step(
     draft: Draft, name: str, step: Method, data: Dataset
 ) -> tuple[Method, Dataset | None]:
+    def learn() -> tuple[dict[str, Any], Any]:
+        scores = step.learn(data).matrix
+        came_free = scores is not data.matrix and isinstance(scores, InMemory)
+        return step.state, scores.read(ALL) if came_free else None
+
+    state, free = _once(draft, name, learn)
+    # Scores are then the same, to the bit, whether the model is fresh, resumed or loaded.
+    fitted = as_stored(step.restore(step.parameters, state))
+    return fitted, None if free is None else data.with_values(free)
+
+
+def _once(draft: Draft, name: str, work: Callable[[], Any]) -> Any:
+    """The outcome of `work`, which a rerun finds saved along with its passes and notices."""
     with phase(draft, name) as checkpoints:
         runtime, started = current(), time.monotonic()
-        if saved := checkpoints.load("fitted"):
-            parameters, state, free, passes, notices = saved[1]
-            step = step.restore(parameters, state)
+        if saved := checkpoints.load("outcome"):
+            outcome, passes, notices = saved[1]
             runtime.passes.extend(replace(one, resumed=True) for one in passes)
             for text in notices:
                 notice(text)
-        else:
-            scores = step.learn(data).matrix
-            free = (
-                scores.values
-                if isinstance(scores, InMemory) and scores is not data.matrix
-                else None
-            )
-            if time.monotonic() - started >= runtime.checkpoint_seconds / 40:
-                done = step.parameters, step.state, free, runtime.passes, runtime.notices
-                checkpoints.save("fitted", 1, done)
-    # Scores are then the same, to the bit, whether the model is fresh, resumed or loaded.
-    return as_stored(step), None if free is None else data.with_values(free)
+            return outcome
+        outcome = work()
+        if time.monotonic() - started >= runtime.checkpoint_seconds / 40:
+            checkpoints.save("outcome", 1, (outcome, runtime.passes, runtime.notices))
+        return outcome
 
 
 def _keep_scores(draft: Draft, step: Method, data: Dataset, name: str) -> Dataset:

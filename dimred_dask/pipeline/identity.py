@@ -12,10 +12,10 @@ from dimred_dask.pipeline.inputs import Inputs, check_apart
 from dimred_dask.pipeline.limits import MONITORED
 from dimred_dask.sources.options import Elsewhere
 from dimred_dask.store.locations import Location
-from dimred_dask.store.result import Result, read_result
+from dimred_dask.store.result import Result, digest, read_result
 from dimred_dask.store.secrets import redact, redacted
 from dimred_dask.store.trees import flatten
-from dimred_dask.store.workspace import digest, occupant
+from dimred_dask.store.workspace import occupant
 
 Action = Literal["write", "replace", "append", "nothing"]
 
@@ -61,10 +61,12 @@ class Job:
             if value is not None and key not in ("path", "storage_options")
         }
         steps = [(step.name, flatten(step.parameters, {})) for step in self.config.steps]
+        choice = self.config.sections.cross_validate
         limits = None if self.model_id else self.wanted.limits
         return {
             "input": digest(keys),
             "steps": digest(steps, limits),
+            "cross_validate": digest(choice and choice.model_dump()),
             "output": digest(self.wanted.scores, sorted(set(self.wanted.include))),
         }
 
@@ -83,8 +85,8 @@ class Job:
             return "replace"
         if self.wanted.if_exists == "error":
             raise InputError(
-                f"{self.output} already holds the result of another job ({self._difference(present)}"
-                "). Set output.if_exists to replace or append, or choose another output.path."
+                f"{self.output} already holds another result ({self._difference(present)}). "
+                "Set output.if_exists to replace or append, or choose another output.path."
             )
         self._check_appendable(present)
         seen = {source["name"]: source for source in present.record["sources"]}
@@ -117,7 +119,7 @@ class Job:
             return
         raise InputError(
             f"Nothing can be appended to {self.output}: {cause}. "
-            "Set output.if_exists to replace to score every row again, or choose another output.path."
+            "Set output.if_exists to replace to score all rows anew, or choose another output.path."
         )
 
 

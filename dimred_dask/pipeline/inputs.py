@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -127,7 +127,8 @@ def _preparation(model: Method | None) -> Preparation | None:
     if model is None:
         return None
     plain = Preparation(model.n_features_in_, model.state.get("feature_names_in_"))
-    return model.state.get("preparation_") or plain
+    kept = model.state.get("preparation_") or plain
+    return kept if kept.fill is not None else replace(kept, fill=model.state.get("mean_"))
 
 
 def _stamp_before(files: list[Entry], last: dict[str, int]) -> str:

@@ -29,7 +29,7 @@ def plan_job(
     compute, wanted, fitted = job.config.sections.compute, job.wanted, job.model_id is not None
     with using(memory=compute.memory, workers=compute.workers, client=None, notices=[]):
         data = job.inputs.open(job.steps[0] if fitted else None, metadata_only=True)
-        planned = schedule(data, job.steps, fitted, wanted)
+        planned = schedule(job, data)
         memory = {"tasks": planned.tasks, "peak_memory_bytes": planned.peak}
         memory["memory_budget_bytes"] = budget()
     steps: list[dict[str, Any]] = [
@@ -51,6 +51,10 @@ def plan_job(
     carried = 8 * bool(cells) * sum(column is not None for column in (data.ids, data.labels))
     model = sum(plan.footprint.summary for plan in planned.plans if plan)
     estimated = {"output_bytes", *(key for step in steps for key in step["estimated"])}
+    folds = planned.choice.passes if planned.choice else 0
+    if planned.choice:
+        steps[-1]["estimated"] = sorted({"n_components", *steps[-1]["estimated"]})
+        estimated |= {"n_components", *planned.choice.estimated}
     return {
         "shape": [rows, features],
         "dtype": data.dtype.name,
@@ -60,7 +64,7 @@ def plan_job(
         "steps": steps,
         "solver": steps[0]["solver"],
         "n_components": planned.widths[-1],
-        "passes": sum(step["passes"] for step in steps) + between + writes + means,
+        "passes": sum(step["passes"] for step in steps) + between + writes + means + folds,
         "output": str(job.output),
         "output_bytes": rows * (cells * score_dtype(data.dtype).itemsize + carried) + model,
         **memory,

@@ -9,8 +9,10 @@ from dimred_dask.engine.budget import budget, peak_bytes, tasks_at_once
 from dimred_dask.engine.dataset import Dataset
 from dimred_dask.engine.holding import remembered_bytes
 from dimred_dask.engine.runtime import Footprint
-from dimred_dask.methods.base import Method, Plan
-from dimred_dask.pipeline.config import OutputOptions
+from dimred_dask.methods.base import Plan
+from dimred_dask.pipeline.cross_validation import plan_choice
+from dimred_dask.pipeline.fitting import with_components
+from dimred_dask.pipeline.identity import Job
 from dimred_dask.pipeline.projection import row_array, stored_scores, writing_footprint
 from dimred_dask.store.locations import locate
 
@@ -23,6 +25,8 @@ class Schedule:
     """The components of each step."""
     loads: list[tuple[Dataset, Footprint]]
     """What each kind of pass reads, and needs besides."""
+    choice: Plan | None
+    """Of the cross-validation."""
 
     @property
     def remembered(self) -> int:
@@ -47,11 +51,16 @@ class Schedule:
         )
 
 
-def schedule(data: Dataset, steps: list[Method], fitted: bool, wanted: OutputOptions) -> Schedule:
+def schedule(job: Job, data: Dataset) -> Schedule:
     """Also refuse data that a step cannot take."""
     plans, widths, loads, parts, given = [], [], [], [], data
+    steps, fitted, wanted, choice = job.steps, job.model_id is not None, job.wanted, None
     if fitted:
         steps[0].scores(data)
+    if options := job.config.sections.cross_validate:
+        choice = plan_choice(steps, data, options)
+        steps = with_components(steps, choice.n_components)
+        loads.append((data, choice.footprint))
     for step in steps:
         plan = None
         if not fitted:
@@ -68,7 +77,8 @@ def schedule(data: Dataset, steps: list[Method], fitted: bool, wanted: OutputOpt
         scores = given.map(np.asarray, widths[-1], given.dtype)
         given = stored_scores(scores, row_array(scores, locate("scores"), (widths[-1],)))
     written = [*widths, *(data.shape[1] if "reconstruction" in wanted.include else 4, 8)]
-    return Schedule(plans, widths, [*loads, (data, writing_footprint(data, parts, written))])
+    loads.append((data, writing_footprint(data, parts, written)))
+    return Schedule(plans, widths, loads, choice)
 
 
 def state_bytes(value: Any) -> int:

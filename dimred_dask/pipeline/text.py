@@ -52,6 +52,10 @@ def result_text(described: dict[str, Any]) -> str:
         rows.append((f"Step {number}", f"{step['method']}: {_components(step)}{kept}"))
         given = {k: "(array)" if isinstance(v, dict) else v for k, v in step["parameters"].items()}
         rows.append(("", ", ".join(f"{name}={value}" for name, value in given.items())))
+    if choice := described.get("cross_validation"):
+        tried = zip(choice["candidates"], choice["scores"], strict=True)
+        scores = ", ".join(f"{k}: {score:.4f}" for k, score in tried)
+        rows.append(("Choice", f"{choice['chosen']}, by held-out {choice['metric']} ({scores})"))
     for name, array in described["arrays"].items():
         kind = array["dtype"]["name"] if isinstance(array["dtype"], dict) else array["dtype"]
         rows.append(("Array", f"{name}: {' × '.join(f'{n:,}' for n in array['shape'])}, {kind}"))

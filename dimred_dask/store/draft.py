@@ -20,9 +20,9 @@ from dimred_dask.store.arrays import StoredArray, stored_dtype
 from dimred_dask.store.checkpoints import Checkpoints
 from dimred_dask.store.disk import PARTIAL
 from dimred_dask.store.remote import RefusedError
-from dimred_dask.store.result import FORMAT_VERSION, METADATA, Result
+from dimred_dask.store.result import METADATA, Result, digest, sealed
 from dimred_dask.store.trees import Arrays, flatten
-from dimred_dask.store.workspace import Workspace, as_json, digest
+from dimred_dask.store.workspace import Workspace, as_json
 
 _CHUNK_BYTES = 16 << 20
 _AXES = {
@@ -89,7 +89,7 @@ class Draft:
 
     def commit(self, record: dict[str, Any]) -> Result:
         """Chunks reach the disk, then the metadata of each array, and last the root."""
-        record = {"format_version": FORMAT_VERSION, **record}
+        record = sealed(record)
         listed = {"kind": "inline", "must_understand": False, "metadata": self.nodes}
         root = as_json({**_group({"dimred": record}), "consolidated_metadata": listed})
         old = self.space.result

@@ -242,4 +242,4 @@ def _entry(name: str, found: Mapping[str, Any]) -> Entry:
 
 
 def _version(found: Mapping[str, Any]) -> dict[str, Any]:
-    return {"e_tag": found["e_tag"], "version": found["version"]}
+    return {key: found[key] for key in ("e_tag", "version") if found[key] is not None}

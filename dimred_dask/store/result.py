@@ -1,5 +1,6 @@
 """Read a finished result. Its root zarr.json alone says what it holds."""
 
+import hashlib
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -7,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from dimred_dask.engine.dataset import Dataset
-from dimred_dask.errors import InputError
+from dimred_dask.errors import InputError, RunError
 from dimred_dask.store.arrays import DamageError, StoredArray, StoredMatrix
 from dimred_dask.store.locations import Location, Place, locate
 from dimred_dask.store.trees import rebuild
@@ -15,16 +16,19 @@ from dimred_dask.store.trees import rebuild
 FORMAT_VERSION = 1
 METADATA = "zarr.json"
 _MOST_CHUNKS = 1 << 27
-_RECORD = {
-    "model_id": str,
-    "identity": str,
-    "methods": list,
-    "rows": int,
-    "arrays": list,
-    "sources": list,
-    "notices": list,
-    "passes": list,
-}
+_NONSENSE = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
+
+
+def digest(*parts: Any) -> str:
+    """A short name for any JSON."""
+    text = json.dumps(parts, sort_keys=True, default=str)
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+def sealed(record: dict[str, Any]) -> dict[str, Any]:
+    """`record` with its format and its checksum: append trusts it to say which rows are there."""
+    record = {"format_version": FORMAT_VERSION, **record, "checksum": None}
+    return {**record, "checksum": digest(record)}
 
 
 @dataclass(frozen=True)
@@ -39,11 +43,7 @@ class Result:
         return path in self.nodes
 
     def __getitem__(self, path: str) -> StoredArray:
-        with self.guarded():
-            array = StoredArray.from_metadata(self.location / path, self.nodes[path])
-            if len(array.chunks) > _MOST_CHUNKS:
-                raise ValueError(f"the shape of {path} makes no sense")
-            return array
+        return StoredArray.from_metadata(self.location / path, self.nodes[path])
 
     @property
     def arrays(self) -> dict[str, StoredArray]:
@@ -83,11 +83,14 @@ class Result:
         """Whatever goes wrong in making sense of stored metadata is damage."""
         try:
             yield
-        except InputError:
-            raise
-        except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as error:
-            cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)[:200]
-            raise _damaged(self.location, cause) from error
+        except _NONSENSE as error:
+            if (now := find_result(self.location)) is None or now.nodes != self.nodes:
+                raise RunError(
+                    f"{self.location} was replaced while it was read. Try again."
+                ) from None
+            if isinstance(error, InputError):
+                raise
+            raise _damaged(self.location, error) from error
 
 
 def find_result(location: Location) -> Result | None:
@@ -106,9 +109,8 @@ def find_result(location: Location) -> Result | None:
         _check(result)
     except InputError:
         raise
-    except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
-        cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)[:200]
-        raise _damaged(location, cause) from error
+    except _NONSENSE as error:
+        raise _damaged(location, error) from error
     return result
 
 
@@ -125,18 +127,20 @@ def read_result(store: Place, storage_options: Mapping[str, Any] | None = None) 
 
 
 def _check(result: Result) -> None:
-    for key, kind in _RECORD.items():
-        if not isinstance(result.record[key], kind):
-            raise ValueError(f"{key} is not a {kind.__name__}")
+    if sealed(result.record)["checksum"] != result.record["checksum"]:
+        raise ValueError("the attribute `dimred` does not match its checksum")
     for path, node in result.nodes.items():
         if not isinstance(node, dict) or {"", ".", ".."} & set(path.split("/")):
             raise ValueError(f"{path!r} is not an array or a group in it")
+    if sum(len(array.chunks) for array in result.arrays.values()) > _MOST_CHUNKS:
+        raise ValueError("the shapes of its arrays make no sense")
     for name in result.record["arrays"]:
         if len(result[name]) != result.record["rows"]:
             raise ValueError(f"{name} does not have an entry for each row")
 
 
-def _damaged(location: Location, cause: str) -> DamageError:
+def _damaged(location: Location, error: Exception) -> DamageError:
+    cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)[:200]
     return DamageError(
         f"{location / METADATA} is damaged: {cause}. "
         "Restore the result from a copy, or delete it and run its job again."

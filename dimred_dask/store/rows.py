@@ -24,7 +24,7 @@ from dimred_dask.store.locks import Fence
 SMALLEST_CHUNK, USUAL_CHUNK, LARGEST_CHUNK = 32 << 10, 1 << 20, 32 << 20
 
 Produce = Callable[[Block, slice], tuple[dict[str, np.ndarray], dict[str, int]]]
-"""Gives each array's entries for some rows of a block, and counts that are added up over the blocks."""
+"""Gives each array's entries for some rows of a block, and counts to add up."""
 Piece = tuple[int, np.ndarray]
 """Consecutive entries, and the row of the first."""
 
@@ -99,7 +99,7 @@ class _Vouching:
     ) -> None:
         self.arrays, self.offset, self.flushed = arrays, offset, offset
         self.saved: Checkpoints = draft.checkpoints(phase, self.flush)
-        self.save = self.saved.save
+        self.folder, self.save = self.saved.folder, self.saved.save
 
     def load(self, key: str) -> tuple[int, Written] | None:
         if (found := self.saved.load(key)) is None:

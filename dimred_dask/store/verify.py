@@ -2,10 +2,9 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from itertools import islice
 
 from dimred_dask.engine.runtime import current
-from dimred_dask.numerics.arrays import spans
 from dimred_dask.store.arrays import DamageError, StoredArray
 from dimred_dask.store.result import METADATA, Result
 
@@ -16,21 +15,18 @@ _MOST_FAULTS = 20
 def verify(result: Result) -> int:
     """The number of chunks, if all are sound. Otherwise an error names the first faults."""
     faults = [fault for path in result.nodes if (fault := _metadata_fault(result, path))]
-    arrays = result.arrays
-    with ThreadPoolExecutor(_READS_AT_ONCE) as pool:
-        for path, array in arrays.items():
-            title = f"verify {path}"
-            with current().progress(title, len(array)) as advance:
-                for batch in spans(len(array.chunks), 8 * _READS_AT_ONCE):
-                    if len(faults) > _MOST_FAULTS:
-                        break
-                    faults += filter(None, pool.map(partial(_fault, array), array.chunks[batch]))
-                    advance(min(len(array), batch.stop * array.chunk_rows))
+    arrays = result.arrays.values()
+    total, done = sum(len(array.chunks) for array in arrays), 0
+    chunks = ((array, index) for array in arrays for index in array.chunks)
+    with ThreadPoolExecutor(_READS_AT_ONCE) as pool, current().progress("verify", total) as advance:
+        while len(faults) <= _MOST_FAULTS and (batch := list(islice(chunks, 8 * _READS_AT_ONCE))):
+            faults += filter(None, pool.map(_fault, *zip(*batch, strict=True)))
+            advance(done := done + len(batch))
     if faults:
         listed = [*faults[:_MOST_FAULTS], *["And more."] * (len(faults) > _MOST_FAULTS)]
         fix = "Restore it from a copy, or delete it and run its job again."
         raise DamageError("\n".join([f"{result.location} is damaged.", *listed, fix]))
-    return sum(len(array.chunks) for array in arrays.values())
+    return total
 
 
 def _fault(array: StoredArray, index: int) -> str | None:

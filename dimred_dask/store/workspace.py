@@ -7,7 +7,6 @@ lies inside the output and a result is built in place (see `draft`).
 
 import ctypes
 import errno
-import hashlib
 import json
 import os
 import shutil
@@ -21,7 +20,7 @@ from dimred_dask.errors import InputError, RunError
 from dimred_dask.store.disk import Disk, sync
 from dimred_dask.store.locations import Location
 from dimred_dask.store.locks import Lock, acquire
-from dimred_dask.store.result import METADATA, Result, find_result
+from dimred_dask.store.result import METADATA, Result, digest, find_result
 
 WORK = ".dimred"
 _MARKER = "job"
@@ -34,12 +33,6 @@ _HOPELESS = {
     errno.ENAMETOOLONG,
 }
 _AT_WORKING_DIRECTORY, _RENAME_EXCHANGE = -100, 2
-
-
-def digest(*parts: Any) -> str:
-    """A short name for any JSON."""
-    text = json.dumps(parts, sort_keys=True, default=str)
-    return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
 def as_json(value: Any) -> bytes:
