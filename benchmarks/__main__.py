@@ -6,6 +6,7 @@ import pkgutil
 import platform
 import signal
 import sys
+import traceback
 from importlib import import_module
 from pathlib import Path
 
@@ -43,7 +44,12 @@ def main() -> int:
     for name in given.suites or names:
         suite = import_module(f"{suites.__name__}.{name}")
         print(f"\n## {name}\n\n{suite.__doc__}", flush=True)
-        suite.run(bench)
+        try:
+            suite.run(bench)
+        except Exception as error:  # the other suites take long, and are still wanted
+            traceback.print_exc()
+            print(f"\n**The suite broke off:** {error!r}")
+            bench.verdicts.append(False)
     print(f"\n{sum(bench.verdicts)} of {len(bench.verdicts)} targets met.")
     return int(not all(bench.verdicts))
 

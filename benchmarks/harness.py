@@ -108,7 +108,7 @@ class Table:
     ) -> Run:
         """`dimred run` with a 1 GB budget, unless the config has another, and a fresh output.
 
-        Its value is `read(the result's Zarr group)`; by default the last step's arrays by name.
+        Its value is `read(the result's Zarr group)`; by default what the last step learnt.
         """
 
         def command(folder: Path) -> list[str]:
@@ -202,4 +202,4 @@ def _measure(arguments: list[str], folder: Path, limit: float) -> Run:
 
 def _last_step(result: Any) -> dict[str, Any]:
     step = result[f"model/{max(map(int, result['model'].group_keys()))}"]
-    return {name: array[...] for name, array in step.arrays()}
+    return step.attrs["fitted"] | {name: array[...] for name, array in step.arrays()}

@@ -116,7 +116,7 @@ def nystroem_error(values: np.ndarray, model: dict[str, Any]) -> float:
 def fashion_mnist() -> tuple[np.ndarray, np.ndarray]:
     """All 70,000 images as rows of bytes, and their labels (Zalando Research, MIT licence)."""
     if not FASHION_MNIST.is_dir():
-        raise SystemExit("This suite needs Fashion-MNIST: apt-get install dataset-fashion-mnist")
+        raise FileNotFoundError("Fashion-MNIST is absent: apt-get install dataset-fashion-mnist")
 
     def read(name: str, header: int) -> np.ndarray:
         files = (FASHION_MNIST / f"{part}-{name}-ubyte.gz" for part in ("train", "t10k"))

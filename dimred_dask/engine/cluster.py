@@ -129,6 +129,9 @@ def connect(spec: Any, workers: int | None = None, memory: int | None = None) ->
 def _join(spec: ClusterSpec, wait: float) -> Any:
     from distributed import Client
 
+    from dimred_dask.engine import tls
+
+    tls.dask_setup()
     place = _address_in(spec.scheduler_file, wait) if spec.scheduler_file else spec.address
     timeout = min(wait, _CONNECT_SECONDS)
     try:

@@ -86,6 +86,9 @@ def start_queue(
     kind: str, queue: Queue, workers: int | None, memory: int | None, environment: dict[str, str]
 ) -> Iterator[Any]:
     """A scheduler in this process, with its jobs submitted. They are cancelled on exit."""
+    from dimred_dask.engine import tls
+
+    tls.dask_setup()
     jobqueue = require("dask_jobqueue", "cluster", f"A {kind} cluster")
     require("cryptography", "cluster", "TLS between nodes")
     cluster_class = getattr(jobqueue, f"{kind.upper()}Cluster")
@@ -99,9 +102,12 @@ def start_queue(
     with ExitStack() as stack:
         try:
             home = Path(queue.shared_temp_directory).expanduser().absolute()
-            keys = stack.enter_context(tempfile.TemporaryDirectory(prefix=".dimred-", dir=home))
+            folder = tempfile.TemporaryDirectory(None, ".dimred-", home, ignore_cleanup_errors=True)
+            keys = Path(_word(stack.enter_context(folder)))
             options = cluster_options(kind, queue, memory, environment)
-            cluster = cluster_class(**options, security=_security(Path(_word(keys))))
+            preload = shutil.copy(tls.__file__, keys / "dimred_tls.py")
+            options["worker_extra_args"] += ["--preload", preload, "--preload-nanny", preload]
+            cluster = cluster_class(**options, security=_security(keys))
         except (ValueError, OSError, RuntimeError) as error:
             cause = str(error).split(" Very likely")[0]  # what follows lists every option
             raise InputError(f"compute.cluster.{kind}: {cause}") from error

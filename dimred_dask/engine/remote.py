@@ -94,8 +94,7 @@ class _Pass:
 
     def end(self) -> None:
         """Drop what is pending and wait for what runs, so that nothing is written afterwards."""
-        for fetch in self.fetching:
-            fetch.cancel()
+        self._stop_fetching()
         for future in (*self.submitted, self.constants):
             future.release()
         if self.submitted and self.client.status == "running":
@@ -105,6 +104,8 @@ class _Pass:
                 )
 
     def _take_on(self, workers: dict[str, Worker]) -> None:
+        if self.workers.keys() - workers.keys():
+            self._stop_fetching()  # Dask would go on dialling a dead worker for half a minute
         slots = {address: min(each.threads, self.at_once) for address, each in workers.items()}
         new = [address for address in slots if address not in self.workers]
         for turn in range(_QUEUED_PER_SLOT * max(slots.values())):
@@ -137,6 +138,10 @@ class _Pass:
         fetch = asyncio.run_coroutine_threadsafe(result(), self.client.loop.asyncio_loop)
         fetch.add_done_callback(partial(self._tell, None))
         return fetch
+
+    def _stop_fetching(self) -> None:
+        while self.fetching:
+            self.fetching.pop().cancel()
 
     def _tell(self, freed: str | None, _: object) -> None:
         self.news.put(freed)

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import ssl
 import subprocess
 import sys
 
@@ -97,6 +98,10 @@ def allocation():
     return usable_cores(), usable_memory(), os.environ["MALLOC_TRIM_THRESHOLD_"], probes.listeners()
 
 
+def socket_module():
+    return ssl.SSLContext.sslsocket_class.__module__
+
+
 def test_slurm_workers_use_tls_are_replaced_and_give_the_same_bytes(slurm, tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join(sys.path))
     monkeypatch.chdir(tmp_path)
@@ -112,6 +117,7 @@ def test_slurm_workers_use_tls_are_replaced_and_give_the_same_bytes(slurm, tmp_p
         cores, memory, trim, theirs = client.submit(allocation).result()
         assert (cores, memory) == (1, 1 << 30) and int(trim) >= 1 << 28
         assert {host for host, _ in theirs | probes.listeners() - before} == {"127.0.0.1"}
+        assert client.submit(socket_module).result() == "dimred_tls"
         (keys,) = slurm.folder.glob(".dimred-*")
         assert keys.stat().st_mode & 0o077 == 0
 
