@@ -5,8 +5,21 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.metaestimators import available_if
 
-from dimred_dask.estimators.base import Estimator, Invertible, Weighted, delivered
-from dimred_dask.methods import CLASS_NAMES, kernel_pca, pca
+from dimred_dask.estimators.base import Estimator, Invertible, Predicting, Weighted, delivered
+from dimred_dask.methods import (
+    CLASS_NAMES,
+    ica,
+    isomap,
+    kernel_ica,
+    kernel_lda,
+    kernel_pca,
+    lda,
+    lfa,
+    lle,
+    mds,
+    pca,
+    sparse_pca,
+)
 
 
 def estimator_class(name: str) -> type[Estimator]:
@@ -38,4 +51,47 @@ class KernelPCA(Weighted, Invertible, kernel_pca.KernelPCA):
     @available_if(lambda self: self.fit_inverse_transform)
     def inverse_transform(self, X: Any) -> Any:
         """Pre-images of the scores `X`. It needs `fit_inverse_transform`."""
+        return super().inverse_transform(X)
+
+
+class LDA(Weighted, Predicting, lda.LDA):
+    pass
+
+
+class KernelLDA(Weighted, Predicting, kernel_lda.KernelLDA):
+    pass
+
+
+class SparsePCA(Weighted, Invertible, sparse_pca.SparsePCA):
+    pass
+
+
+class LFA(Weighted, Invertible, lfa.LFA):
+    pass
+
+
+class MDS(Estimator, mds.MDS):
+    def __sklearn_tags__(self) -> Any:
+        tags, table = super().__sklearn_tags__(), self.metric == "precomputed"
+        tags.input_tags.pairwise = tags.input_tags.positive_only = table
+        tags.input_tags.sparse = not table
+        return tags
+
+
+class Isomap(Estimator, isomap.Isomap):
+    pass
+
+
+class LLE(Estimator, lle.LLE):
+    pass
+
+
+class ICA(Weighted, Invertible, ica.ICA):
+    pass
+
+
+class KernelICA(Weighted, Invertible, kernel_ica.KernelICA):
+    @available_if(lambda self: self.fit_inverse_transform)
+    def inverse_transform(self, X: Any) -> Any:
+        """Pre-images of the sources `X`. It needs `fit_inverse_transform`."""
         return super().inverse_transform(X)

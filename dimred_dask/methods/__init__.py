@@ -7,6 +7,15 @@ from dimred_dask.methods.base import Method
 CLASS_NAMES = {
     "pca": "PCA",
     "kernel_pca": "KernelPCA",
+    "lda": "LDA",
+    "kernel_lda": "KernelLDA",
+    "sparse_pca": "SparsePCA",
+    "lfa": "LFA",
+    "mds": "MDS",
+    "isomap": "Isomap",
+    "lle": "LLE",
+    "ica": "ICA",
+    "kernel_ica": "KernelICA",
 }
 
 

@@ -42,6 +42,15 @@ def dense(values: Array) -> Array:
     return values.toarray() if is_sparse(values) else values
 
 
+def compact_csr(values: Array) -> Array:
+    """A float64 CSR copy with 32-bit indices, as scikit-learn's compiled loops take it."""
+    from scipy.sparse import csr_array
+
+    values = csr_array(values)
+    where = values.indices.astype(np.int32), values.indptr.astype(np.int32)
+    return csr_array((values.data.astype(np.float64), *where), values.shape)
+
+
 def stack(parts: Sequence[Array], axis: int = 0) -> Array:
     """Join dense or sparse parts."""
     if len(parts) == 1:

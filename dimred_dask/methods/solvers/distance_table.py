@@ -1,0 +1,90 @@
+"""A square table of distances, which may be larger than memory: landmarks' columns are kept."""
+
+from functools import partial
+
+import numpy as np
+
+from dimred_dask.engine.dataset import Block, Dataset
+from dimred_dask.engine.verbs import reduce
+from dimred_dask.errors import InputError
+from dimred_dask.numerics.arrays import Array, dense, row_keys, to_host
+
+_ROUNDING = 1e-6
+
+
+def check_shape(data: Dataset) -> None:
+    rows, columns = data.shape
+    if rows != columns:
+        raise InputError(
+            f"metric precomputed needs a square table of distances, and this one has {rows:,} rows "
+            f"and {columns:,} columns. If a column holds the rows' names, name it in input.ids."
+        )
+    if data.density is not None:
+        raise InputError(
+            "metric precomputed needs every distance, and a sparse matrix would have its absent "
+            "cells read as 0. Give a dense table."
+        )
+
+
+def landmarks(data: Dataset, count: int, seed: int) -> tuple[np.ndarray, np.ndarray, int]:
+    """The columns of up to `count` landmarks, the distances among them, and the rows in use."""
+    chosen = np.sort(np.argsort(row_keys(np.arange(data.shape[0]), seed))[:count])
+    columns = _columns_of_rows(data)[chosen]
+    parts = reduce(data, partial(_landmark_rows, chosen, columns), title="landmarks")
+    numbers, values, counts = zip(*parts, strict=True)
+    in_use = np.isin(chosen, np.concatenate(numbers))
+    if in_use.sum() < 2:
+        raise InputError("Fewer than 2 rows of the table are complete. Fill in every distance.")
+    among = np.concatenate(values)[:, in_use].astype(np.float64)
+    _check(among, data, columns[in_use])
+    return columns[in_use], among, sum(counts)
+
+
+def selected(columns: np.ndarray, values: Array) -> np.ndarray:
+    """The distances from these rows to the landmarks."""
+    distances = dense(values[:, columns])
+    if (lowest := distances.min(initial=0)) < -_ROUNDING * distances.max(initial=0):
+        raise InputError(
+            f"Negative values in data: the table holds {lowest:g}, and metric precomputed takes "
+            "distances. Turn similarities into distances first."
+        )
+    return distances
+
+
+def _landmark_rows(
+    chosen: np.ndarray, columns: np.ndarray, block: Block
+) -> list[tuple[np.ndarray, np.ndarray, int]]:
+    here = np.isin(block.rows, chosen)
+    return [(block.rows[here], selected(columns, to_host(block.values)[here]), len(here))]
+
+
+def _columns_of_rows(data: Dataset) -> np.ndarray:
+    """Rows and columns are paired by name where they have the same names, and else by position."""
+    size = data.shape[0]
+    if data.ids is not None and data.names is not None:
+        places = {str(name): place for place, name in enumerate(data.names)}
+        found = [places.get(str(name), -1) for name in data.ids[slice(0, size)]]
+        if sorted(found) == list(range(size)):
+            return np.array(found)
+    return np.arange(size)
+
+
+def _check(among: np.ndarray, data: Dataset, columns: np.ndarray) -> None:
+    def name(position: np.intp) -> str:
+        column = columns[position]
+        return f"row {column:,}" if data.names is None else repr(str(data.names[column]))
+
+    allowed, gaps = _ROUNDING * among.max(), np.abs(among - among.T)
+    if gaps.max() > allowed:
+        one, other = np.unravel_index(gaps.argmax(), gaps.shape)
+        raise InputError(
+            f"The table of distances is not symmetric: from {name(one)} to {name(other)} is "
+            f"{among[one, other]:g}, and back is {among[other, one]:g}. Fill in both halves, with "
+            "rows and columns in the same order."
+        )
+    if among.diagonal().max() > allowed:
+        one = among.diagonal().argmax()
+        raise InputError(
+            f"The distance from {name(one)} to itself is {among[one, one]:g}, and must be 0. "
+            "Turn similarities into distances first."
+        )

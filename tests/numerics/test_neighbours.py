@@ -1,0 +1,28 @@
+"""Neighbour search, against all the distances."""
+
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from scipy.spatial.distance import cdist
+
+from dimred_dask.numerics.neighbours import NeighbourIndex, distinct_rows
+
+forms = st.sampled_from([np.asarray, sparse.csr_array])
+
+
+@given(st.integers(0, 99), st.sampled_from([1, 3, 30]), st.integers(1, 12), forms)
+def test_the_nearest_are_found_and_no_point_is_its_own(seed, width, count, form):
+    points = np.random.default_rng(seed).integers(0, 3, (60, width)).astype(np.float32)
+    points[:9] = points[0]
+    lengths, positions = NeighbourIndex(form(points)).among_themselves(count)
+    table = cdist(points, points) + np.diag(np.full(60, np.inf))
+    assert_allclose(lengths, np.sort(table, axis=1)[:, :count])
+    assert_allclose(np.take_along_axis(table, positions, 1), lengths)
+
+
+@given(forms)
+def test_distinct_rows(form):
+    first, repeats = distinct_rows(form(np.array([[1, 0], [0, 0], [1, -0.0], [0, 1], [1, 0]])))
+    assert_array_equal([first, repeats], [[0, 1, 3], [3, 1, 1]])
