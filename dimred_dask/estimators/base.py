@@ -6,7 +6,12 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.base import (
+    BaseEstimator,
+    ClassifierMixin,
+    ClassNamePrefixFeaturesOutMixin,
+    TransformerMixin,
+)
 from sklearn.exceptions import NotFittedError
 
 from dimred_dask.engine.dataset import Dataset
@@ -123,8 +128,38 @@ class Invertible(Estimator):
         return delivered(scores.map(back, self.n_features_in_, score_dtype(scores.dtype)), like=X)
 
 
+class Predicting(ClassifierMixin, Estimator):
+    """An estimator that tells a row's class, by the nearest projected class mean."""
+
+    def predict(self, X: Any) -> Any:
+        """The class of each row of `X`: a lazy Dask array for chunked input."""
+        data, model = self._conformed(X), self.snapshot()
+        places = delivered(data.map(model.class_places, 1, np.float64), like=X)[:, 0]
+        named = partial(_classes_at, self.classes_)
+        return places.map_blocks(named, meta=self.classes_[:0]) if is_lazy(X) else named(places)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """The accuracy on the rows that have labels, which a dataset may bring itself."""
+        data = self._with_targets(self._conformed(X), y, sample_weight, None)
+        return self.snapshot().accuracy(data)
+
+
+def _classes_at(classes: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """A row that was left out gets None, or NaN among numbers."""
+    absent = np.isnan(places)
+    found = classes[np.where(absent, 0, places).astype(np.intp)]
+    if not absent.any():
+        return found
+    return np.where(absent, np.nan if classes.dtype.kind in "iuf" else None, found)
+
+
 def delivered(data: Dataset, like: Any) -> Any:
-    return data.array if is_lazy(like) else collect(data)
+    """A Dask input's row blocks are kept, since dask-ml pairs them with the blocks of `y`."""
+    if not is_lazy(like):
+        return collect(data)
+    blocks = (getattr(like, "chunks", None) or [None])[0]
+    known = isinstance(blocks, tuple) and sum(blocks) == data.shape[0]
+    return data.array.rechunk({0: blocks}) if known else data.array
 
 
 def _in_input_units(

@@ -1,10 +1,9 @@
 """LDA's routes from labelled rows to directions: a pooled scatter, one for each class, or wide."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from functools import reduce as fold
 from operator import add
-from typing import Self
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -14,8 +13,8 @@ from dimred_dask.errors import InputError
 from dimred_dask.methods.linear_method import projected
 from dimred_dask.methods.solvers.problem import scale_columns
 from dimred_dask.methods.solvers.spectrum import spectrum_of
-from dimred_dask.methods.supervised import summed_by_class
-from dimred_dask.numerics.classes import ClassMoments
+from dimred_dask.methods.supervised import check_classes, summed_by_class
+from dimred_dask.numerics.classes import ClassMoments, Grouped
 from dimred_dask.numerics.discriminants import (
     Discriminants,
     against_own_scatter,
@@ -31,37 +30,18 @@ Solved = tuple[ClassMoments, Discriminants, np.ndarray]
 """The class means, the directions, and each feature's variance."""
 
 
-@dataclass(frozen=True)
-class ClassScatters:
-    """A summary of its own for each class, by label."""
-
-    parts: dict
-
-    @property
-    def classes(self) -> list:
-        return sorted(self.parts)
-
-    def __add__(self, other: Self) -> "ClassScatters":
-        shared = {
-            name: part + other.parts[name]
-            for name, part in self.parts.items()
-            if name in other.parts
-        }
-        return ClassScatters(self.parts | other.parts | shared)
-
-
 def directions_of(
-    summary: ClassMoments | ClassScatters,
+    summary: ClassMoments | Grouped,
     shrinkage: Shrinkage,
     feature_weights: np.ndarray | None,
     dtype: DTypeLike,
 ) -> Solved:
+    """From one pooled summary, or from one for each class."""
     own = (
-        [summary.parts[name] for name in summary.classes]
-        if isinstance(summary, ClassScatters)
-        else []
+        [part for _, part in sorted(summary.parts.items())] if isinstance(summary, Grouped) else []
     )
-    pooled = summary if isinstance(summary, ClassMoments) else fold(add, own)
+    check_classes(len(own if isinstance(summary, Grouped) else summary.classes))
+    pooled = fold(add, own) if isinstance(summary, Grouped) else summary
     columns = Moments(pooled.weight, pooled.origin, pooled.offset, pooled.squares, DIAGONAL)
     factors = scale_columns(columns, False, feature_weights, np.dtype(dtype)).factors
     scaled = _prepared(pooled, factors, shrinkage)
@@ -94,7 +74,7 @@ def wide_directions(data: Dataset, shrinkage: Shrinkage) -> Solved:
         live = len(squares)
     within = (1 - (shrinkage or 0)) * reduced.within
     within += np.eye(len(within)) * (shrinkage or 0) * np.trace(reduced.within) / live
-    found = fisher(replace(reduced, within=within))
+    found = fisher(replace(reduced, within=within), evened=not shrinkage)
     directions = basis @ found.directions * (scale * spectrum.factors)[:, None]
     offsets = inner.deviations @ spectrum.axes / np.where(squares > 0, spectrum.factors, np.inf)
     means = replace(inner, origin=spectrum.mean, offsets=offsets)

@@ -11,6 +11,8 @@ from dimred_dask.methods.solvers import covariance
 from dimred_dask.methods.solvers.problem import Problem
 from dimred_dask.numerics.moments import FLOAT64
 
+_RESOLVED = 1e-14  # of the largest eigenvalue
+
 
 @dataclass(frozen=True)
 class Spectrum:
@@ -58,4 +60,6 @@ def spectrum_of(data: Dataset, standardize: bool = False) -> Spectrum:
     found = covariance.axes_of(covariance.summed(data, FLOAT64), problem)
     columns, moments = found.columns, found.columns.moments
     scaling = moments.mean, columns.scale, columns.factors, moments.variance
-    return Spectrum(*scaling, moments.weight, np.maximum(found.values, 0), found.vectors.T.copy())
+    kept = found.values > np.maximum(problem.noise(found), _RESOLVED * found.values[0])
+    kept[0] = True
+    return Spectrum(*scaling, moments.weight, found.values[kept], found.vectors.T[kept])

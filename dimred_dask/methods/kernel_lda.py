@@ -1,0 +1,153 @@
+"""The kernel Fisher discriminant: LDA on the Nyström features."""
+
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from dimred_dask.engine.dataset import Dataset
+from dimred_dask.engine.runtime import Footprint, using
+from dimred_dask.errors import InputError
+from dimred_dask.methods.base import Plan
+from dimred_dask.methods.kernel_method import KernelMethod
+from dimred_dask.methods.parameters import Components, Positive
+from dimred_dask.methods.supervised import (
+    LIKELY_CLASSES,
+    Discriminant,
+    is_labelled,
+    summed_by_class,
+)
+from dimred_dask.numerics.arrays import Array, to_host
+from dimred_dask.numerics.classes import ClassMoments
+from dimred_dask.numerics.discriminants import fisher_through
+from dimred_dask.numerics.eigen import signs
+from dimred_dask.numerics.kernels import KernelFeatures
+from dimred_dask.numerics.nystrom import Whitened, inverse_of_lower, whitener
+from dimred_dask.numerics.precision import EPS, is_double
+
+_PILOT_ROWS = 256
+_WORTH_FLOAT32 = 128  # features; with fewer, the kernel is cheap beside its scatter
+_FLOAT32_ERROR = 1e-3  # of a score, whose deviation within a class is about 1
+
+
+@dataclass(eq=False, repr=False)
+class KernelLDA(Discriminant, KernelMethod):
+    """Kernel discriminant analysis of any number of rows, by the Nyström method.
+
+    Parameters
+    ----------
+    n_components : int, float or "all"
+        How many directions (at most the classes less one), or the share (below 1) of the
+        separation that they must reach.
+    regularization : float
+        The ridge on the scatter within classes, in units of a row's mean squared distance from
+        the centre in feature space. Raise it if held-out rows fare worse than training rows.
+    kernel, gamma, degree, coef0, n_landmarks, landmarks, standardize, random_state
+        As for `KernelPCA`. With no more rows than `n_landmarks`, the result is exact.
+
+    Attributes
+    ----------
+    classes_, priors_ : (n_classes,)
+    centroids_ : (n_classes, n_components)
+    eigenvalues_, explained_variance_ratio_ : (n_components,)
+        The scatter between classes over that within, and its shares.
+    landmarks_ : (n_landmarks, n_features), in the input's units
+    gamma_ : float
+    approximation_error_ : float
+        The share of the kernel's trace that the landmarks miss, estimated on a sample.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_circles
+    >>> from dimred_dask import KernelLDA
+    >>> X, y = make_circles(200, noise=0.05, factor=0.3, random_state=0)
+    >>> KernelLDA().fit(X, y).score(X, y)
+    1.0
+    """
+
+    name = "kernel_lda"
+
+    n_components: Components = "all"
+    _: KW_ONLY
+    regularization: Positive = 0.1
+
+    def plan(self, data: Dataset) -> Plan:
+        wanted, count = self.checked_parameters().n_components, self.landmark_count(data)
+        self.check_count(count, f"{count} landmarks")
+        kept = wanted if isinstance(wanted, int) else min(count, LIKELY_CLASSES - 1)
+        exact = isinstance(self.landmarks, str) and count == data.shape[0]
+        estimated = frozenset(() if isinstance(wanted, int) else ("n_components",))
+        return Plan("exact" if exact else "nystrom", 2, kept, self._footprint(data, 2), estimated)
+
+    def _learn(self, data: Dataset, plan: Plan) -> None:
+        classes, data = self.count_classes(data), data.where(is_labelled)
+        with using(footprint=self._footprint(data, classes)):
+            drawn = self.choose_landmarks(data)
+            pilot, exact = drawn.values[-_PILOT_ROWS:], self.is_exact(drawn)
+            del drawn
+            whitening = to_host(whitener(self.among_landmarks(), self.kernel_.is_indefinite, 1))
+            kernel = self.kernel_features()(pilot)
+            if self._must_whiten_first(kernel, whitening, data.dtype):
+                whitened = Whitened(self.kernel_features(), whitening)
+                self._adopt(summed_by_class(data, whitened, "kernel (whitened)"), whitening)
+            else:
+                self._learn_unwhitened(data, whitening, pilot)
+        self.projects_in_float32_ = not is_double(data.dtype) and self._float32_suffices(pilot)
+        self.approximation_error_ = 0.0 if exact else self._missed(pilot, kernel @ whitening)
+
+    def _learn_unwhitened(self, data: Dataset, whitening: np.ndarray, pilot: Array) -> None:
+        """The scatter is always summed in float64; the kernel itself may not need that."""
+        features, many = self.kernel_features(), data.shape[0] > 8 * len(whitening)
+        if many and not is_double(data.dtype) and data.shape[1] >= _WORTH_FLOAT32:
+            summary = summed_by_class(data, partial(_in_float32, features), "kernel (float32)")
+            if np.isfinite(summary.within).all():
+                self._adopt(summary.through(whitening), whitening)
+                if self._float32_suffices(pilot):
+                    return
+        summary = summed_by_class(data, features, "kernel (float64)")
+        self._adopt(summary.through(whitening), whitening)
+
+    def _must_whiten_first(
+        self, kernel: np.ndarray, whitening: np.ndarray, dtype: DTypeLike
+    ) -> bool:
+        """Whether whitening the summed scatter would blow its rounding up to near the ridge."""
+        rounding = EPS * self.n_samples_ * kernel.var(axis=0) @ (whitening**2).sum(axis=1)
+        ridge = self.regularization * (kernel @ whitening).var(axis=0).sum()
+        return bool(rounding > (1e-6 if is_double(dtype) else 1e-4) * ridge)
+
+    def _adopt(self, summary: ClassMoments, whitening: np.ndarray) -> None:
+        """Solve, given the summary of the Nyström features."""
+        spread = summary.squares.sum() / summary.weight
+        if not spread > 1e-14 * (summary.mean @ summary.mean):
+            raise self.flat_kernel()
+        within = summary.within + self.regularization * spread * np.eye(len(summary.within))
+        try:
+            found = fisher_through(summary, inverse_of_lower(np.linalg.cholesky(within)).T)
+        except np.linalg.LinAlgError:
+            raise InputError(
+                f"regularization is {self.regularization:g}, which is lost in rounding. Raise it."
+            ) from None
+        directions = self.kept_directions(found)
+        directions = directions * signs((summary.deviations @ directions).T)
+        self.adopt_classes(summary, found, directions)
+        self.coefficients_, self.offsets_ = whitening @ directions, summary.mean @ directions
+
+    def _float32_suffices(self, rows: Array) -> bool:
+        return bool((self.float32_error(rows) <= _FLOAT32_ERROR).all())
+
+    def _missed(self, rows: Array, features: np.ndarray) -> float:
+        trace = float(self.kernel_.diagonal(rows).sum())
+        if self.kernel_.is_indefinite or not trace:
+            return 0.0
+        return float(np.clip(1 - (features**2).sum() / trace, 0, 1))
+
+    def _footprint(self, data: Dataset, classes: int) -> Footprint:
+        count = self.landmark_count(data)
+        one, means = self.kernel_footprint(data, count), 8 * classes * count
+        task = one.task + one.summary + 32 * count * min(classes, data.block_rows)
+        return replace(one, task=task, summary=one.summary + means, solve=one.solve + 5 * means)
+
+
+def _in_float32(features: KernelFeatures, values: Array, dtype: DTypeLike) -> Array:
+    return features(values, np.float32).astype(dtype)

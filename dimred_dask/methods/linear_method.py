@@ -1,0 +1,72 @@
+"""What the methods share whose scores are the centred rows times one matrix."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+
+from dimred_dask.methods.base import Method
+from dimred_dask.numerics.arrays import Array, beside, by_tiles, is_sparse, score_dtype, tile_rows
+from dimred_dask.numerics.centring import Centred
+from dimred_dask.numerics.precision import is_double
+
+_FLOAT32_CANCELLATION = 1e4  # in variance, so that a score is off by about 1e-5 of its spread
+
+
+@dataclass(eq=False, repr=False)
+class LinearMethod(Method):
+    """The scores are `(x - mean_) @ scalings_`."""
+
+    def adopt_map(
+        self, mean: np.ndarray, scalings: np.ndarray, variance: np.ndarray, spread: Array
+    ) -> None:
+        """Set the map, given each feature's `variance` and each score's variance, `spread`."""
+        self.mean_, self.scalings_, self.n_components_ = mean, scalings, scalings.shape[1]
+        cancels = variance @ scalings**2 > _FLOAT32_CANCELLATION * spread
+        self.projects_in_float32_ = bool(not cancels.any() and np.abs(scalings).max() < 1e30)
+
+    def project(self, values: Array) -> Array:
+        narrow = self.projects_in_float32_ and not is_double(values.dtype)
+        scores = projected(values, self.mean_, self.scalings_, np.float32 if narrow else np.float64)
+        return scores.astype(score_dtype(values.dtype), copy=False)
+
+
+@dataclass(eq=False, repr=False)
+class InvertibleLinearMethod(LinearMethod):
+    """A row is rebuilt as `scores @ patterns_ + mean_`."""
+
+    offers = frozenset({"reconstruction", "reconstruction_error"})
+
+    def adopt_inverse(self, patterns: np.ndarray, factors: np.ndarray) -> None:
+        """Set the way back, given the patterns of features that were multiplied by `factors`."""
+        self.patterns_ = np.divide(patterns, factors, where=factors != 0, out=0 * patterns)
+        self.factors_ = factors
+
+    def reconstruct(self, scores: Array) -> Array:
+        rows = scores @ beside(scores, self.patterns_, score_dtype(scores.dtype))
+        rows += beside(rows, self.mean_)
+        return rows
+
+    def outputs(self, values: Array, include: Collection[str]) -> dict[str, Array]:
+        found = super().outputs(values, include)
+        if "reconstruction_error" in include:
+            errors = by_tiles(self._residual_tile, values, tile_rows(values.shape[1], 1 << 20))
+            found["reconstruction_error"] = errors.astype(found["scores"].dtype)
+        return found
+
+    def _residual_tile(self, values: Array) -> Array:
+        tile = Centred.of(values, self.mean_, None, np.float64)
+        left = tile.explicit() - tile.times(self.scalings_) @ beside(values, self.patterns_)
+        return left**2 @ beside(left, self.factors_**2)
+
+
+def projected(
+    values: Array, mean: np.ndarray, matrix: np.ndarray, dtype: type = np.float64
+) -> Array:
+    """`(values - mean) @ matrix`, in tiles that stay in cache. Sparse rows take float64."""
+    if is_sparse(values):
+        return Centred.of(values, mean, None, np.float64).times(matrix)
+    width, count = matrix.shape
+    step = max(min(4 * count, tile_rows(width)), tile_rows(width, 1 << 17, like=values))
+    matrix = beside(values, matrix, dtype)
+    return by_tiles(lambda tile: Centred.of(tile, mean, None, dtype).times(matrix), values, step)
