@@ -8,7 +8,7 @@ import warnings
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice, takewhile
@@ -36,13 +36,20 @@ def on_cluster(
     client: Any, work: Callable[[Any], Any], tasks: Sequence[Any], at_once: int
 ) -> Iterator[Any]:
     """`work(task)` for each task, in order, with at most `at_once` running on any worker."""
-    try:
+    with run_errors():
         run = _Pass(client, work, tasks, at_once)
         try:
             for _ in tasks:
                 yield run.next_result()
         finally:
             run.end()
+
+
+@contextmanager
+def run_errors() -> Iterator[None]:
+    """Dask's own failures, told as errors that a retry may cure."""
+    try:
+        yield
     except KilledWorker as error:
         raise RunError(
             f"Each of {error.allowed_failures + 1} workers died while it ran the same task, most "

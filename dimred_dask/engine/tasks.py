@@ -43,7 +43,8 @@ def results(work: Work, tasks: Sequence[Task], at_once: int) -> Generator[Any, N
     """Each task's result, in order, with a bounded number running or waiting."""
     client = None if work.matrix.in_memory else active_client()
     if hasattr(work.matrix, "results"):  # a Dask array: its own graph makes the blocks
-        yield from work.matrix.results(work, tasks, at_once, client)
+        with _told_as_ours(client):
+            yield from work.matrix.results(work, tasks, at_once, client)
     elif client is not None:
         from dimred_dask.engine.remote import on_cluster
 
@@ -62,6 +63,14 @@ def active_client() -> Any:
         return distributed.default_client() if distributed else None
     except ValueError:
         return None
+
+
+def _told_as_ours(client: Any) -> AbstractContextManager[None]:
+    if client is None:
+        return nullcontext()
+    from dimred_dask.engine.remote import run_errors
+
+    return run_errors()
 
 
 def _on_threads(work: Work, tasks: Sequence[Task], at_once: int) -> Iterator[Any]:

@@ -4,12 +4,14 @@ import time
 from collections import Counter
 from functools import partial
 
-import dask
+import dask.array
 import distributed
+import numpy as np
 import pytest
 
 from dimred_dask.engine.cluster import connect
 from dimred_dask.engine.dataset import Dataset
+from dimred_dask.engine.lazy import DaskMatrix
 from dimred_dask.engine.remote import on_cluster
 from dimred_dask.engine.runtime import Footprint, using
 from dimred_dask.engine.verbs import reduce
@@ -64,6 +66,9 @@ def test_a_task_that_kills_every_worker_is_a_run_error():
         client.cluster.scheduler.allowed_failures = 0
         with pytest.raises(RunError, match=r"died.*compute\.memory"):
             list(on_cluster(client, probes.die, [0], 1))
+        fatal = dask.array.ones((9, 2)).map_blocks(probes.die, meta=np.ones((0, 0)))
+        with using(client=client), pytest.raises(RunError, match="died"):
+            reduce(Dataset(DaskMatrix(fatal)), probes.scatter, title="a Dask array")
 
 
 def test_the_budget_limits_the_tasks_on_a_worker_that_we_did_not_start(tmp_path):
