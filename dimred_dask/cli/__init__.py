@@ -1,5 +1,6 @@
 """The `dimred` command: arguments in, exit status out."""
 
+import io
 import sys
 import traceback
 from collections.abc import Sequence
@@ -13,6 +14,8 @@ from dimred_dask.store.secrets import redact
 def main(arguments: Sequence[str] | None = None) -> int:
     """0: done. 2: the config or the input is at fault. 1: a retry may help. 128 + N: signal N."""
     given = list(sys.argv[1:] if arguments is None else arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # cron may give an ASCII locale
     try:
         with logging_to_stderr(), stopping_on_signals():
             app([word for word in given if word != "--debug"], prog_name="dimred")

@@ -1,14 +1,14 @@
 """The commands. Each imports what it needs when it runs, so that `--help` answers at once."""
 
 import json
-from enum import StrEnum
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Exit, Option, Typer
 
 from dimred_dask import __version__
 from dimred_dask.cli.process import showing_progress
 from dimred_dask.errors import InputError
+from dimred_dask.store.secrets import redact
 
 app = Typer(
     no_args_is_help=True,
@@ -39,11 +39,6 @@ StorageOptions = Annotated[
         help="For URLs, as in endpoint=https://host. Keys may be in the environment.",
     ),
 ]
-
-
-class IfExists(StrEnum):
-    error = "error"
-    replace = "replace"
 
 
 def _print_version(wanted: bool) -> None:
@@ -141,15 +136,15 @@ def merge(
     ],
     output: Annotated[str, Option("--output", "-o", metavar="STORE", help="The model to write.")],
     if_exists: Annotated[
-        IfExists, Option(help="What to do if the output holds another result.")
-    ] = IfExists.error,
+        Literal["error", "replace"], Option(help="What to do if the output holds another result.")
+    ] = "error",
     options: StorageOptions = None,
 ) -> None:
     """Make the exact model of all the data from models of its parts."""
     from dimred_dask.models import merge_stores
 
     parts = [_locate(store, options) for store in stores]
-    result = merge_stores(parts, _locate(output, options), if_exists.value)
+    result = merge_stores(parts, _locate(output, options), if_exists)
     print(f"Merged {len(parts)} models into {result.location}.")
 
 
@@ -194,7 +189,7 @@ def _run(config: Any, overrides: list[str]) -> None:
     from dimred_dask.pipeline.job import run
 
     with showing_progress():
-        print(run(config, overrides))
+        print(redact(str(run(config, overrides))))
 
 
 def _locate(store: str, options: list[str] | None) -> Any:

@@ -49,7 +49,7 @@ def append(job: Job, draft: Draft, present: Result) -> dict[str, Any]:
             counts.update(projection.write(draft, f"write-{number}", data, arrays, rows))
             provenance = replace(provenance, samples=_extended(provenance.samples, data))
         for file in data.provenance.files:
-            used.append(ledger.add(file.name, rows + file.start, rows + file.stop))
+            used.append(ledger.add(file.name, rows + file.start, rows + file.stop, data))
         rows += data.shape[0]
     job.inputs.check_unchanged(used)
     draft.add_tree("input", "provenance", provenance)
@@ -107,8 +107,8 @@ class Ledger:
                 grown.append(moved)
         return grown + ([self._open(new)] if new else [])
 
-    def add(self, name: str, start: int, stop: int) -> Entry:
-        entry = self.job.inputs.record(self.files[name], start, stop)
+    def add(self, name: str, start: int, stop: int, data: Dataset) -> Entry:
+        entry = self.job.inputs.record(self.files[name], start, stop, data)
         last = self.sources[-1]
         if (last["name"], last["rows"][1]) == (entry["name"], start):
             entry["rows"][0] = self.sources.pop()["rows"][0]
@@ -131,9 +131,8 @@ class Ledger:
 
     def _growth(self, file: Entry, data: Dataset) -> Dataset:
         known = self.seen[redact(file.name)]
-        rows, first = _length(known), 0
-        if self.job.inputs.has_only_grown(file, known[-1]):
-            first = int(data.edges[max(0, data.edges.searchsorted(rows) - 1)])
+        rows = _length(known)
+        first = int(rows * self.job.inputs.untouched_share(file, known[-1]))
         if data.shape[0] <= rows or not self._agrees(data, known, first):
             raise InputError(
                 f"{file.name} has changed since its rows were written to {self.present.location}, "
@@ -152,7 +151,7 @@ class Ledger:
         if not 0 < _length(known) <= data.shape[0] or not self._agrees(data, known, 0):
             return None
         for source in self.seen.pop(name):
-            source.update(self.job.inputs.record(file, *source["rows"]))
+            source.update(self.job.inputs.record(file, source["rows"][0], source["rows"][1], data))
         return rows_from(data, _length(known))
 
     def _after_the_known_rows(self) -> Dataset:
@@ -165,18 +164,21 @@ class Ledger:
                 "The ids, labels or weights have a file of their own, so the files already in "
                 f"{self.present.location} must be unchanged, and new ones must sort after them."
             )
+        last, *new = data.provenance.files[len(known) - 1 :]
         if not self._is_unchanged(known[-1]):
-            last = data.provenance.files[len(known) - 1]
             if last.stop <= rows or not self._agrees(data, self.sources, last.start):
                 raise InputError(f"{last.name} has changed, and append only adds rows.")
-        return rows_from(data, rows)
+            new.insert(0, replace(last, start=rows))
+        files = tuple(replace(file, start=file.start - rows, stop=file.stop - rows) for file in new)
+        return replace(rows_from(data, rows), provenance=replace(data.provenance, files=files))
 
     def _agrees(self, data: Dataset, known: list[Source], first: int) -> bool:
         """Whether the known rows, from `first` on, still have the scores that are stored."""
         starts, stops = np.array([source["rows"] for source in known]).T
         score = partial(_scored, Projection(self.steps, 0, ("scores",)).for_tasks())
         edges, stored = np.append(0, np.cumsum(stops - starts)), self.present["scores"]
-        with closing(stream(rows_from(data, first), score, title="check known rows")) as blocks:
+        blocks: Any = stream(rows_from(data, first), score, title="check known rows")
+        with closing(blocks):
             for span, scores in blocks:
                 low = np.clip(first + span.start - edges[:-1], 0, stops - starts)
                 high = np.clip(first + span.stop - edges[:-1], 0, stops - starts)

@@ -47,7 +47,7 @@ def build(job: Job, draft: Draft) -> dict[str, Any]:
     names += [name for name in CARRIED if names and getattr(data, name) is not None]
     counts = _write(job, draft, Projection(steps, done, tuple(names), limits_of(steps)), source)
     ranges = zip(job.inputs.files, data.provenance.files, strict=True)
-    sources = [job.inputs.record(file, rows.start, rows.stop) for file, rows in ranges]
+    sources = [job.inputs.record(file, rows.start, rows.stop, data) for file, rows in ranges]
     job.inputs.check_unchanged(job.inputs.files)
     draft.add_tree("input", "provenance", replace(data.provenance, files=()))
     return {

@@ -14,7 +14,7 @@ from dimred_dask.methods import CLASS_NAMES, method_class
 from dimred_dask.methods.base import Method
 from dimred_dask.methods.parameters import Count
 from dimred_dask.pipeline.cross_validation import CrossValidateOptions
-from dimred_dask.pipeline.document import Document, Keys, read_document
+from dimred_dask.pipeline.document import Document, Keys, read_document, typed
 from dimred_dask.pipeline.messages import suggestion, validated
 from dimred_dask.sources.options import InputOptions
 from dimred_dask.store.locations import Location, is_url, locate
@@ -78,7 +78,10 @@ class ComputeOptions(Section):
     workers: Annotated[Count, Field(le=100_000)] | None = Field(
         None, description="Threads here, or worker processes on a cluster."
     )
-    cluster: ClusterSpec = Field(default_factory=ClusterSpec, description="Where tasks run.")
+    cluster: ClusterSpec = Field(
+        default_factory=lambda: ClusterSpec.model_validate("threads"),
+        description="Where tasks run.",
+    )
     device: Annotated[Literal["cpu", "cuda"], AnyCase] = "cpu"
     scratch: str | None = Field(None, description="For temporary copies; all workers must see it.")
 
@@ -91,7 +94,7 @@ class Sections(Section):
     model: Annotated[StoreOptions | None, BeforeValidator(_with_path)] = None
     cross_validate: CrossValidateOptions | None = None
     output: Annotated[OutputOptions, BeforeValidator(_with_path)]
-    compute: ComputeOptions = Field(default_factory=ComputeOptions)
+    compute: ComputeOptions = Field(default_factory=lambda: ComputeOptions.model_validate({}))
     storage_options: dict[str, Any] = Field({}, description="For every URL without its own.")
 
 
@@ -141,8 +144,9 @@ def load_config(
 
 
 def _step(given: dict[str, Any], keys: Keys, document: Document) -> Method:
-    parameters = dict(given)
-    name = str(parameters.pop("method", "")).lower().replace("-", "_")
+    # A template may have made a number into text, and no parameter has a capital letter.
+    parameters = {k: typed(v.lower()) if isinstance(v, str) else v for k, v in given.items()}
+    name = str(parameters.pop("method", "")).replace("-", "_")
     if name not in CLASS_NAMES:
         problem = f"there is no method {name[:80]!r}" if name else "this key is required"
         place = document.place((*keys, "method"))

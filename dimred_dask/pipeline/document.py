@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from dimred_dask.errors import InputError
-from dimred_dask.store.secrets import hide
+from dimred_dask.store.secrets import hide_variable
 
 MOST_BYTES = 500_000
 MOST_LEVELS = 20
@@ -93,7 +93,7 @@ class Document:
             if not os.environ.get(name):
                 state = "is empty" if name in os.environ else "is not set"
                 raise InputError(f"{self.place(keys)}: the environment variable {name} {state}.")
-            hide({name: os.environ[name]})
+            hide_variable(name)
             return os.environ[name]
 
         text = _VARIABLE.sub(replacement, value)
@@ -213,5 +213,6 @@ def _syntax_message(error: Exception, name: str) -> str:
         return f"{place}: YAML is indented with spaces, and this is a tab."
     return (
         f"{place}: this is not valid YAML ({problem}). Check the indentation, and put quotes round "
-        "a value that starts with * or holds a colon, a backslash or ${...}."
+        "a value that starts with * or holds a colon, a backslash or ${...}. "
+        "Pasted text may hold non-breaking spaces."
     )

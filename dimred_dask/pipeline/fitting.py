@@ -13,6 +13,7 @@ from dimred_dask.methods.base import Method
 from dimred_dask.models import as_stored
 from dimred_dask.pipeline.cross_validation import CrossValidateOptions, choose_components
 from dimred_dask.pipeline.projection import DROPPED, Projection, stored_scores
+from dimred_dask.pipeline.text import count
 from dimred_dask.store.checkpoints import Checkpoints
 from dimred_dask.store.draft import Draft
 
@@ -39,7 +40,7 @@ def fit(
         fitted.append(step)
         shares = step.state.get("explained_variance_ratio_")
         kept = "" if shares is None else f", {shares.sum():.1%} of the variance"
-        log.info("%s: %d component(s)%s", step.name, step.n_components_, kept)
+        log.info("%s: %s%s", step.name, count(step.n_components_, "component"), kept)
     return fitted, data, free
 
 
@@ -49,8 +50,8 @@ def cross_validate(
     return _once(draft, "folds", lambda: choose_components(steps, data, options))
 
 
-def with_components(steps: list[Method], count: int) -> list[Method]:
-    return [*steps[:-1], steps[-1].restore(steps[-1].parameters | {"n_components": count}, {})]
+def with_components(steps: list[Method], components: int) -> list[Method]:
+    return [*steps[:-1], steps[-1].restore(steps[-1].parameters | {"n_components": components}, {})]
 
 
 def _fit_step(

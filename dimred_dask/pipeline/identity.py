@@ -46,7 +46,7 @@ class Job:
         inputs = Inputs.listed(options, [source["name"] for source in seen])
         steps = read_steps(read_result(model)) if model else config.steps
         _check_outputs(sections.output, steps, fitted=model is not None)
-        return cls(config, output, inputs, steps, model and model_id(steps))
+        return cls(config, output, inputs, steps, model_id(steps) if model else None)
 
     @property
     def wanted(self) -> OutputOptions:

@@ -10,13 +10,15 @@ from dimred_dask.engine.dataset import Dataset
 from dimred_dask.errors import InputError, RunError
 from dimred_dask.methods.base import Method
 from dimred_dask.sources import Preparation, open_dataset
-from dimred_dask.sources.files import EXAMPLE, digest, list_files, members
+from dimred_dask.sources.files import EXAMPLE, digest, is_web, list_files
 from dimred_dask.sources.options import Elsewhere, InputOptions
 from dimred_dask.sources.parts import ROLES
 from dimred_dask.store.locations import Entry, Location, locate
 from dimred_dask.store.secrets import redact
 
-_CHUNK = re.compile(r"(|.*?/)(?:c[./])?(\d+)(?:[./]\d+)*")
+_CHUNK = re.compile(r"(?:c[./])?(\d+)(?:[./]\d+)*")
+_NOT_ZARR = (".npy", ".parquet", ".csv", ".nc")
+"""Many shards in an object store are spared a listing each."""
 
 
 @dataclass(frozen=True)
@@ -50,14 +52,12 @@ class Inputs:
         self, model: Method | None, files: list[Entry] | None = None, metadata_only: bool = False
     ) -> Dataset:
         """The rows of `files` (default all), conformed to a model's first step if there is one."""
-        given = self.options.model_dump(exclude_none=True)
-        if files is not None:
-            given["path"] = [file.name for file in files]
-        data = open_dataset(**given, preparation=_preparation(model), metadata_only=metadata_only)
-        opened = [file.name for file in data.provenance.files]
-        if opened != [file.name for file in files or self.files]:
-            raise RunError("Files of the input came or went while it was being opened. Run again.")
-        return data
+        return open_dataset(
+            **self.options.model_dump(exclude_none=True),
+            only=[file.name for file in files or self.files],  # and none that has come since
+            preparation=_preparation(model),
+            metadata_only=metadata_only,
+        )
 
     def check_unchanged(self, used: Iterable[Entry]) -> None:
         """A result must not claim to be of files that changed while it was being made."""
@@ -67,28 +67,34 @@ class Inputs:
             if file not in present:
                 raise RunError(f"{file.name} changed while the job was reading it. Run again.")
 
-    def record(self, file: Entry, start: int, stop: int) -> dict[str, Any]:
-        """A file's entry in a result's `sources`."""
+    def record(self, file: Entry, start: int, stop: int, data: Dataset) -> dict[str, Any]:
+        """The entry in a result's `sources` of a file that `data` was read from."""
         entry = {**file._asdict(), "name": redact(file.name), "rows": [start, stop]}
-        if (chunks := self._zarr_files(file)) is not None:
-            last: dict[str, int] = {}
-            for match in filter(None, (_CHUNK.fullmatch(chunk.name) for chunk in chunks)):
-                last[match[1]] = max(int(match[2]), last.get(match[1], 0))
-            entry["settled"] = {"before": last, "stamp": _stamp_before(chunks, last)}
+        if self.options.range is None and not data.provenance.absent_chunks:
+            array = self.options.variable or data.preparation.options.get("variable") or ""
+            chunks = self._chunks(file, array)
+            if last := max((index for index, _ in chunks), default=0):
+                entry["settled"] = {"array": array, "before": last, "stamp": _stamp(chunks, last)}
         return entry
 
-    def has_only_grown(self, file: Entry, recorded: dict[str, Any]) -> bool:
-        """Whether a Zarr store's chunks are untouched, but for each array's last row of them."""
-        settled = recorded.get("settled")
-        chunks = self._zarr_files(file) if settled else None
-        return bool(
-            chunks and settled and _stamp_before(chunks, settled["before"]) == settled["stamp"]
-        )
+    def untouched_share(self, file: Entry, recorded: dict[str, Any]) -> float:
+        """A share of a Zarr's recorded rows, from the first on, whose chunks were not rewritten.
 
-    def _zarr_files(self, file: Entry) -> list[Entry] | None:
-        is_store = re.fullmatch("[0-9a-f]{32}", file.stamp) and not file.name.startswith("http")
+        Adding rows rewrites the last row of chunks, which is therefore no part of the stamp.
+        """
+        if (settled := recorded.get("settled")) is None:
+            return 0
+        last = settled["before"]
+        is_same = _stamp(self._chunks(file, settled["array"]), last) == settled["stamp"]
+        return last / (last + 1) if is_same else 0
+
+    def _chunks(self, file: Entry, array: str) -> list[tuple[int, Entry]]:
+        """The chunks of an array in a Zarr store, each with its index along the first axis."""
         store = locate(file.name, self.options.storage_options)
-        return members(store) if is_store and store.stat() is None else None
+        if is_web(file.name) or file.name.startswith(EXAMPLE) or file.name.endswith(_NOT_ZARR):
+            return []
+        found = ((_CHUNK.fullmatch(one.name), one) for one in (store / array.strip("/")).files())
+        return [(int(match[1]), chunk) for match, chunk in found if match]
 
 
 def check_apart(output: Location, options: InputOptions, model: Location | None) -> None:
@@ -131,9 +137,5 @@ def _preparation(model: Method | None) -> Preparation | None:
     return kept if kept.fill is not None else replace(kept, fill=model.state.get("mean_"))
 
 
-def _stamp_before(files: list[Entry], last: dict[str, int]) -> str:
-    def is_settled(name: str) -> bool:
-        match = _CHUNK.fullmatch(name)
-        return match is not None and int(match[2]) < last.get(match[1], 0)
-
-    return digest(file for file in files if is_settled(file.name))
+def _stamp(chunks: list[tuple[int, Entry]], before: int) -> str:
+    return digest(chunk for index, chunk in chunks if index < before)

@@ -46,6 +46,8 @@ def config_schema() -> dict[str, Any]:
 
 
 def _or(schema: dict[str, Any], other: dict[str, Any]) -> dict[str, Any]:
-    notes = {key: schema[key] for key in ("description", "default") if key in schema}
+    notes: dict[str, Any] = {
+        key: schema[key] for key in ("description", "default") if key in schema
+    }
     rest = {key: value for key, value in schema.items() if key not in notes}
     return {**notes, "anyOf": [*(rest["anyOf"] if set(rest) == {"anyOf"} else [rest]), other]}

@@ -27,7 +27,8 @@ class Checkpoints:
         self.before_saving(summary)
         arrays: Arrays = {}
         tree = flatten(summary, arrays)
-        parts, index = [], []
+        parts: list[Any] = []
+        index = []
         for name, values in arrays.items():
             parts += encode(values)
             index.append((name, values.dtype.str, values.shape, len(parts[-2]) + 4))

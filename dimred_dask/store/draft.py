@@ -16,7 +16,7 @@ import numpy as np
 from dimred_dask import __version__
 from dimred_dask.errors import InputError, RunError
 from dimred_dask.numerics.arrays import spans
-from dimred_dask.store.arrays import StoredArray, stored_dtype
+from dimred_dask.store.arrays import DamageError, StoredArray, stored_dtype
 from dimred_dask.store.checkpoints import Checkpoints
 from dimred_dask.store.disk import PARTIAL
 from dimred_dask.store.remote import RefusedError
@@ -132,7 +132,7 @@ def drafting(
     except BaseException as error:
         hopeless = isinstance(error, InputError) and not isinstance(error, RefusedError)
         with suppress(OSError, RunError, InputError):
-            if hopeless and not draft.resumed:
+            if isinstance(error, DamageError) or (hopeless and not draft.resumed):
                 space.clear()
             elif draft.in_place and not space.output.remote:
                 space.mend()

@@ -98,13 +98,12 @@ class FileLock(Lock):
         return False
 
     def release(self) -> None:
-        try:
-            with suppress(OSError):  # unfinished work keeps the folder
-                self.fence.file.delete()
-                os.unlink(self.folder / "lock")
-                os.rmdir(self.folder)
-        finally:
-            os.close(self.descriptor)
+        with suppress(OSError):
+            self.fence.file.delete()
+            os.unlink(self.folder / "lock")
+        os.close(self.descriptor)
+        with suppress(OSError):  # unfinished work keeps the folder
+            os.rmdir(self.folder)
 
 
 class Lease(Lock):

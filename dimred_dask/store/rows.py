@@ -76,9 +76,9 @@ class _Writer:
         return written
 
     def merge(self, left: Written, right: Written) -> Written:
-        pieces, chunks = {}, []
+        pieces: dict[str, list[Piece]] = {name: [] for name in self.arrays}
+        chunks = []
         for name, array in self.arrays.items():
-            pieces[name] = []
             for piece in _joined(left.pieces[name], right.pieces[name]):
                 whole, rest = _split(array, piece)
                 chunks += [(array, *chunk) for chunk in whole]

@@ -1,10 +1,12 @@
 """Keep credentials out of results, logs and messages."""
 
+import os
 import re
 from collections.abc import Mapping
 from typing import Any
 
 _SECRET_NAME = re.compile("key|secret|token|passw|credential|sas|auth|header", re.IGNORECASE)
+_SECRET_VARIABLE = re.compile(r"secret|token|passw|credential|(access|api|account)_?key", re.I)
 _SHORTEST_SECRET = 8  # hiding a word such as "test" would garble names, and protect nothing
 # In an abfs URL, the part before the @ is the container.
 _USER = re.compile(r"\b(?!abfss?://)([a-z][a-z0-9+]{0,15}://)[^/\s]*@", re.IGNORECASE)
@@ -21,6 +23,11 @@ def hide(values: Mapping[str, Any], all_secret: bool = False) -> None:
             hide(value, secret)
         elif secret and isinstance(value, str) and len(value) >= _SHORTEST_SECRET:
             _known.add(value)
+
+
+def hide_variable(name: str) -> None:
+    """`hide` an environment variable, unless it is something like PARTITION_KEY."""
+    hide({"": os.environ[name]}, all_secret=bool(_SECRET_VARIABLE.search(name)))
 
 
 def without_login(text: str) -> str:

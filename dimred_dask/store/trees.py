@@ -127,7 +127,7 @@ def _members(kind: Any) -> tuple[str, ...]:
 
 def _record(name: str, members: dict[str, Any]) -> Any:
     kind = _find_class(name, frozenset(members))
-    if not is_dataclass(kind):
+    if issubclass(kind, tuple):
         return kind(**members)
     record = object.__new__(kind)  # no constructor runs on what a file says
     for field in fields(kind):

@@ -3,9 +3,11 @@ import shutil
 
 import numpy as np
 import pytest
+import xarray
 import zarr
 
-from dimred_dask import InputError, run
+from dimred_dask import InputError, RunError, open_result, run
+from dimred_dask.pipeline import appending
 from tests import jobs
 from tests.jobs import files_in, job, shard, stored, svd_scores
 
@@ -88,12 +90,17 @@ def test_a_file_may_grow_twice_with_another_between(first):
     assert [source["rows"] for source in sources] == [[0, 110], [110, 120], [120, 130]]
 
 
-def test_a_growing_zarr_costs_only_its_new_rows():
+def test_a_growing_zarr_costs_only_its_new_rows(monkeypatch):
     first, more = jobs.rows(9050), jobs.rows(300, seed=1)
     array = zarr.create_array("in", data=first, chunks=(1000, 6))
     run(NIGHTLY)
     array.append(more)
+    checked, scored = [], appending._scored
+    monkeypatch.setattr(
+        appending, "_scored", lambda *a: (checked.append(len(a[1].rows)), scored(*a))[1]
+    )
     record = run(NIGHTLY).record
+    assert 0 < sum(checked) < 1500
     assert holds(first, more)
     assert sum(one["rows"] for one in record["appends"][0]["passes"]) == 300
     for row in (9349, 5):
@@ -160,3 +167,43 @@ def test_ids_that_do_not_fit_the_stored_ones_are_refused():
             run(config, ["input.variable=X"])
     with pytest.raises(InputError, match=r"ids of .*b\.zarr are float64"):
         run(config, ["input.variable=X"])
+
+
+@pytest.mark.parametrize("layout", [{"shards": (8000, 6)}, {"shards": None}])
+def test_a_change_in_the_last_shard_of_a_growing_zarr_is_seen(layout):
+    array = zarr.create_array("in", data=jobs.rows(15_000), chunks=(1000, 6), **layout)
+    run(NIGHTLY)
+    array[8000] = 0
+    array.append(jobs.rows(5))
+    with pytest.raises(InputError, match="has changed"):
+        run(NIGHTLY)
+
+
+def test_a_shard_that_is_still_arriving_is_left_for_the_retry(first):
+    shard("in/empty.npy", first[:0])
+    assert run(NIGHTLY).record["rows"] == 100
+    shard("in/n.npy", first)
+    os.truncate("in/n.npy", 1000)
+    with pytest.raises(RunError, match=r"n\.npy"):
+        run(NIGHTLY)
+    more = shard("in/n.npy", jobs.rows(100, seed=1))
+    run(NIGHTLY)
+    assert holds(first, more)
+
+
+def test_the_axes_of_the_samples_grow_with_the_rows():
+    days = np.arange("2020-01-01", "2020-01-10", dtype="M8[D]").astype("M8[ns]")
+    values = jobs.rows(36)
+    cube = xarray.Dataset(
+        {"X": (("time", "site", "band"), values.reshape(9, 4, 6))}, {"time": days}
+    )
+    config = job({"path": "in", "sample_dims": ["time", "site"]}, "out", if_exists="append")
+    cube.isel(time=slice(5)).to_zarr("in", consolidated=False)
+    run(config)
+    for times in (slice(5, 7), slice(7, 9)):
+        cube.isel(time=times).to_zarr("in", append_dim="time", consolidated=False)
+        run(config)
+    scores = open_result("out").scores
+    np.testing.assert_array_equal(scores.time, days)
+    np.testing.assert_allclose(scores.values.reshape(36, 3), svd_scores(values[:20], 3, values))
+    assert jobs.main(["verify", "out"]) == 0

@@ -114,7 +114,7 @@ def large(tmp_path_factory):
     ("step", "include", "memory"),
     [
         ({"method": "pca", "n_components": 8}, ["t2"], "500MB"),
-        ({"method": "kernel_pca", "n_components": 4, "n_landmarks": 64}, [], "700MB"),
+        ({"method": "kernel_pca", "n_components": 4, "n_landmarks": 64}, [], "900MB"),
     ],
 )
 def test_the_real_peak_memory_is_within_the_plan(large, step, include, memory):

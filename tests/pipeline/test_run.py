@@ -279,3 +279,26 @@ def test_a_traceback_is_shown_only_with_debug(capsys):
         assert (status, out, "Traceback" in error) == (2, "", bool(debug))
         assert "absent.yaml" in error
     assert jobs.dimred(capsys, "run")[0] == jobs.dimred(capsys, "inspect", "nothing")[0] == 2
+
+
+def test_predictions_of_text_labels_with_a_choice_of_components(capsys):
+    labels = np.array(["a", "é", "c"])[np.arange(300) % 3]
+    values = jobs.rows(300) + 50 * np.eye(6)[np.arange(300) % 3]
+    values[7, 0] = np.nan
+    shard("x.npy", values), shard("y.npy", labels)
+    source = {"path": "x.npy", "labels": {"path": "y.npy"}, "missing": "drop"}
+    config = job(source, "out", steps=[{"method": "pca"}, {"method": "lda"}], include="prediction")
+    record = run(config, ["cross_validate.candidates=[1, 2]"]).record
+    assert stored("out", "prediction").tolist() == [*labels[:7], "", *labels[8:]]
+    assert record["n_components"] == record["cross_validation"]["chosen"]
+    assert "held-out accuracy" in jobs.dimred(capsys, "inspect", "out")[1]
+    with pytest.raises(InputError, match="`cross_validate` differs"):
+        run(config)
+
+
+def test_report_and_export_from_the_command_line(values, capsys):
+    run(job("in", "out"))
+    assert jobs.dimred(capsys, "export", "out", "out.parquet")[0] == 0
+    assert jobs.dimred(capsys, "report", "out", "--output", "out.html")[0] == 0
+    assert jobs.Path("out.parquet").read_bytes().startswith(b"PAR1")
+    assert "<svg" in jobs.Path("out.html").read_text("utf-8")

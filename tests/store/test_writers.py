@@ -3,6 +3,9 @@
 import json
 import logging
 import time
+from base64 import b64encode
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from threading import Thread
 
 import numpy as np
 import pytest
@@ -157,3 +160,45 @@ def test_a_url_is_named_without_its_login(url, name):
 )
 def test_each_cloud_gets_its_client(url, options, kind):
     assert type(locate(url, options).client).__name__ == kind
+
+
+def test_a_login_in_a_url_is_used_and_is_not_stored(tmp_path, values, monkeypatch, capsys):
+    content, login = (tmp_path / "in/a.npy").read_bytes(), b64encode(b"ann:hunter2").decode()
+
+    class Guarded(BaseHTTPRequestHandler):
+        failures = 2
+
+        def do_GET(self):
+            start, _, last = self.headers.get("Range", "bytes=0-")[6:].partition("-")
+            part = range(len(content))[int(start) : int(last or len(content)) + 1]
+            status = 206 if "Range" in self.headers else 200
+            if self.headers["Authorization"] != f"Basic {login}":
+                status = 401
+            elif Guarded.failures:
+                Guarded.failures, status = Guarded.failures - 1, 503
+            self.send_response(status)
+            self.send_header("Content-Length", len(part))
+            self.send_header("Content-Range", f"bytes {part[0]}-{part[-1]}/{len(content)}")
+            self.end_headers()
+            self.wfile.write(content[part[0] : part.stop] * (self.command == "GET"))
+
+        do_HEAD = do_GET
+
+        def log_message(self, *arguments):
+            pass
+
+    monkeypatch.setenv("SITE_TOKEN", "a-long-token")
+    with ThreadingHTTPServer(("127.0.0.1", 0), Guarded) as server:
+        Thread(target=server.serve_forever, args=[0.01]).start()
+        url = f"http://ann:hunter2@127.0.0.1:{server.server_port}/${{SITE_TOKEN}}/a.npy?sig=opensesame"
+        try:
+            done = jobs.dimred(capsys, "reduce", url, tmp_path / "out", "-k", 3)
+            refused = jobs.dimred(
+                capsys, "reduce", url.replace("ann", "bob"), tmp_path / "o", "--debug"
+            )
+        finally:
+            server.shutdown()
+    assert (done[0], refused[0]) == (0, 2), (done, refused)
+    np.testing.assert_allclose(jobs.stored(tmp_path / "out"), jobs.svd_scores(values, 3))
+    everything = repr((done, refused, jobs.files_in(tmp_path / "out")))
+    assert not any(word in everything for word in ("hunter2", "a-long-token", "opensesame", login))
