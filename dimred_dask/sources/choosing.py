@@ -1,6 +1,7 @@
 """The preparation that the options ask for: columns, mask, feature weights and fill values."""
 
 import logging
+import operator
 from dataclasses import replace
 from typing import Any
 
@@ -161,7 +162,7 @@ def _unmasked(
     present = ~np.isnan(chosen.matrix.read(slice(0, 1))[0])
     tolerant = request.options.missing in ("drop", "mean")
     if tolerant and not present.all():
-        present = reduce(chosen, ever_present, np.logical_or, title="find the mask")
+        present = reduce(chosen, ever_present, operator.or_, title="find the mask")
     if present.all() or not present.any():
         return chosen, used
     log.info(f"{(~present).sum():,} of {len(used):,} cells are missing throughout and left out.")

@@ -16,8 +16,9 @@ from dimred_dask.sources.options import Elsewhere, InputOptions
 from dimred_dask.sources.parts import ROLES, FileRows, Part, Provenance, Request
 from dimred_dask.sources.preparation import Preparation
 from dimred_dask.sources.reading import read_parts, read_side
+from dimred_dask.sources.stacks import Stacked, StackedColumn
 from dimred_dask.sources.stages import prepared
-from dimred_dask.sources.views import Rows, RowsOfColumn, Runs, Stacked, StackedColumn, with_columns
+from dimred_dask.sources.views import Rows, RowsOfColumn, Runs, with_columns
 
 
 def open_dataset(

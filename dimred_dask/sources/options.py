@@ -111,8 +111,8 @@ class InputOptions(_Section):
     @property
     def paths(self) -> list[str]:
         """All that the job reads: `path`, then the files of ids, labels and the like."""
-        sections = [self, *(value for _, value in self if isinstance(value, Elsewhere))]
-        return [path for section in sections for path in _listed(section.path)]
+        given = [self.path, *(value.path for _, value in self if isinstance(value, Elsewhere))]
+        return [path for paths in given for path in _listed(paths)]
 
     @classmethod
     def parse(cls, given: dict[str, Any]) -> Self:

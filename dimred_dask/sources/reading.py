@@ -12,7 +12,7 @@ from dimred_dask.errors import InputError, RunError
 from dimred_dask.sources.files import EXAMPLE, Source, find
 from dimred_dask.sources.options import Elsewhere, InputOptions
 from dimred_dask.sources.parts import Part, Request, Side
-from dimred_dask.sources.views import StackedColumn
+from dimred_dask.sources.stacks import StackedColumn
 
 COMPRESSIONS = ("gz", "zst", "bz2", "xz", "zip")
 _TEXT = ("csv", "tsv", "tab", "txt", "data", "dat")

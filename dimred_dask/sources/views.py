@@ -1,65 +1,37 @@
-"""Matrices made of others: files end to end, some of the rows, some of the columns."""
+"""Some of a matrix's rows, or some of its columns."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import reduce
+from typing import TypeAlias
 
 import numpy as np
 
-from dimred_dask.engine.dataset import BLOCK_BYTES, Column, Dataset
-from dimred_dask.engine.matrix import ALL, Matrix, grouped_edges, overlaps, regular_edges
-from dimred_dask.engine.scratch import block_bytes
+from dimred_dask.engine.dataset import BLOCK_BYTES, Column
+from dimred_dask.engine.matrix import ALL, Matrix, grouped_edges, overlaps
 from dimred_dask.errors import InputError
 from dimred_dask.numerics.arrays import Array, is_sparse, stack
 from dimred_dask.sources.layout import Layout
 
+Cover: TypeAlias = tuple[slice, slice | np.ndarray]
+"""A range to read, and what to take of it."""
 
-class Stacked(Matrix):
-    """Matrices of one width, none of them empty, end to end."""
 
-    def __init__(self, parts: Sequence[Matrix]) -> None:
-        self.parts = parts
-        self.starts = np.cumsum([0, *(part.shape[0] for part in parts)])
-        self.shape = int(self.starts[-1]), parts[0].shape[1]
-        self.dtype = np.result_type(*{part.dtype for part in parts})
-        self.remote = any(part.remote for part in parts)
-        if densities := [part.density for part in parts if part.density is not None]:
-            self.density = max(densities) if len(densities) == len(parts) else 1.0
-        if any(part.row_edges is not None for part in parts):
-            edges = [_bands(part, 8) + at for part, at in zip(parts, self.starts, strict=False)]
-            self.row_edges = np.unique(np.concatenate(edges))
-        if cuts := [part.column_edges for part in parts if part.column_edges is not None]:
-            self.column_edges = reduce(np.intersect1d, cuts)
-        spans_files = any(part.shape[0] < Dataset(self).block_rows for part in parts)
-        copies = spans_files or self.row_edges is None or len({part.dtype for part in parts}) > 1
-        self.read_overhead = max(copies, *(part.read_overhead for part in parts))
+class _View(Matrix):
+    """The source is read a tile at a time: a band of its rows by a panel of its columns."""
 
-    def read(self, rows: slice, columns: slice = ALL) -> Array:
-        pieces = [self.parts[at].read(part, columns) for at, part, _ in overlaps(self.starts, rows)]
-        values = stack(pieces or [self.parts[0].read(slice(0, 0), columns)])
-        if self.density is not None and not is_sparse(values):
-            from scipy.sparse import csr_array
-
-            values = csr_array(values)
-        return values.astype(self.dtype, copy=False)
+    def __init__(self, source: Matrix) -> None:
+        self.source, self.dtype, self.remote = source, source.dtype, source.remote
+        rows, width = source.shape
+        down = max(1, int(BLOCK_BYTES / max(1.0, width * source.cell_bytes)))
+        self.bands = grouped_edges(source.row_edges, rows, down)
+        column_bytes = max(1.0, np.diff(self.bands).max(initial=0) * source.cell_bytes)
+        across = max(1, int(2 * BLOCK_BYTES / column_bytes))
+        self.panels = grouped_edges(source.column_edges, width, across)
+        tile = np.diff(self.panels).max(initial=0) * column_bytes
+        self.read_buffers = int(tile * (1.25 + source.read_overhead)) + buffers_of(source)
 
     def locate(self, row: int) -> str:
-        at = min(int(self.starts.searchsorted(row, side="right")), len(self.parts)) - 1
-        return self.parts[at].locate(row - int(self.starts[at]))
-
-
-class StackedColumn:
-    def __init__(self, parts: Sequence[Column], lengths: Sequence[int]) -> None:
-        self.parts, self.starts = parts, np.cumsum([0, *lengths])
-        dtypes = {part.dtype for part in parts}
-        alike = len({"f" if dtype.kind in "biu" else dtype.kind for dtype in dtypes}) == 1
-        self.dtype = np.result_type(*dtypes) if alike else np.dtype(object)
-
-    def __getitem__(self, rows: slice) -> np.ndarray:
-        pieces = [self.parts[at][part] for at, part, _ in overlaps(self.starts, rows)]
-        if self.dtype.kind == "O":
-            pieces = [piece if piece.dtype.kind == "O" else piece.astype(str) for piece in pieces]
-        return np.concatenate([np.empty(0, self.dtype), *pieces], dtype=self.dtype)
+        return self.source.locate(row)
 
 
 @dataclass(frozen=True)
@@ -86,24 +58,26 @@ class Runs:
         )
 
 
-class Rows(Matrix):
+class Rows(_View):
     def __init__(self, source: Matrix, runs: Runs) -> None:
-        self.source, self.runs, self.bands = source, runs, _bands(source)
-        self.shape, self.dtype = (int(runs.edges[-1]), source.shape[1]), source.dtype
-        self.density, self.remote = source.density, source.remote
-        self.column_edges = source.column_edges
+        super().__init__(source)
+        self.runs, self.shape = runs, (int(runs.edges[-1]), source.shape[1])
+        self.density, self.column_edges = source.density, source.column_edges
         if source.row_edges is not None:
             self.row_edges = np.unique(runs.kept_before(source.row_edges))
-        self.read_overhead = source.read_overhead
-        if len(runs.starts) > 1:
-            self.read_overhead = 1 + share_of_block(self, reading_bytes(source))
+        self.is_window = len(runs.starts) == 1 and source.density is None
+        if self.is_window:
+            self.read_overhead, self.read_buffers = source.read_overhead, buffers_of(source)
 
     def read(self, rows: slice, columns: slice = ALL) -> Array:
-        pieces = [
-            self.source.read(cover, columns)[within]
-            for cover, within in _covers(self.runs.in_source(rows), self.bands)
-        ]
-        return stack(pieces or [self.source.read(slice(0, 0), columns)])
+        covers = list(_covers(self.runs.in_source(rows), self.bands)) or [(slice(0, 0), ALL)]
+        panels = [columns] if self.is_window else _cut(self.panels, columns)
+        return stack(
+            [
+                stack([self.source.read(cover, panel)[within] for panel in panels], axis=1)
+                for cover, within in covers
+            ]
+        )
 
     def locate(self, row: int) -> str:
         return self.source.locate(int(self.runs.in_source(slice(row, row + 1))[0]))
@@ -125,47 +99,40 @@ class RowsOfColumn:
         return np.concatenate([np.empty(0, self.dtype), *pieces])
 
 
-class Columns(Matrix):
-    """Some columns, in any order. The source is read a band and a panel at a time."""
+class Columns(_View):
+    """Some columns, in any order."""
 
     def __init__(self, source: Matrix, columns: np.ndarray) -> None:
-        self.source, self.columns, self.bands = source, columns, _bands(source)
-        self.shape, self.dtype = (source.shape[0], len(columns)), source.dtype
+        super().__init__(source)
+        self.columns, self.shape = columns, (source.shape[0], len(columns))
         self.density = density_of_some(source.density, source.shape[1], len(columns))
-        self.row_edges, self.remote = source.row_edges, source.remote
+        self.row_edges = source.row_edges
         if source.column_edges is not None:
             chunk = source.column_edges.searchsorted(columns, side="right")
             self.column_edges = np.r_[0, np.flatnonzero(np.diff(chunk)) + 1, len(columns)]
-        column_bytes = max(1.0, np.diff(self.bands).max(initial=0) * source.cell_bytes)
-        across = max(1, int(2 * BLOCK_BYTES / column_bytes))
-        self.panels = grouped_edges(source.column_edges, source.shape[1], across)
-        piece = np.diff(self.panels).max(initial=0) * column_bytes
-        self.read_overhead = 1 + share_of_block(self, piece * (1 + source.read_overhead))
 
     def read(self, rows: slice, columns: slice = ALL) -> Array:
         wanted = self.columns[columns]
         order = np.argsort(wanted, kind="stable")
-        covers = list(_covers(wanted[order], self.panels))
-        start, stop, _ = rows.indices(self.shape[0])
-        bands = [slice(start + at.start, start + at.stop) for *_, at in overlaps(self.bands, rows)]
-        if self.row_edges is None and (stop - start) * self._span(covers) <= BLOCK_BYTES:
-            bands = [rows]
+        covers = self._covers(wanted[order], columns)
+        widest = max(cover.stop - cover.start for cover, _ in covers) * self.source.cell_bytes
+        fits = len(range(self.shape[0])[rows]) * widest <= 2 * BLOCK_BYTES
         values = stack(
             [
-                stack([take_columns(self.source.read(band, c), at) for c, at in covers], axis=1)
-                for band in bands or [slice(0, 0)]
+                stack([self._tile(band, *cover) for cover in covers], axis=1)
+                for band in ([rows] if fits else _cut(self.bands, rows))
             ]
         )
         return take_columns(values, np.argsort(order)) if (np.diff(wanted) < 0).any() else values
 
-    def locate(self, row: int) -> str:
-        return self.source.locate(row)
+    def _covers(self, ascending: np.ndarray, columns: slice) -> list[Cover]:
+        return list(_covers(ascending, self.panels))
 
-    def _span(self, covers: list[tuple[slice, slice | np.ndarray]]) -> float:
-        return max(cover.stop - cover.start for cover, _ in covers) * self.source.cell_bytes
+    def _tile(self, band: slice, cover: slice, within: slice | np.ndarray) -> Array:
+        return take_columns(self.source.read(band, cover), within)
 
 
-class Masked(Matrix):
+class Masked(Columns):
     """Less the cells that the first row lacks. Reading proves that every row lacks them.
 
     A cell that only some rows lack is an error anyway, so the mask needs no pass of its own.
@@ -174,37 +141,26 @@ class Masked(Matrix):
     def __init__(
         self, source: Matrix, present: np.ndarray, layout: Layout, used: np.ndarray
     ) -> None:
-        self.source, self.present, self.layout, self.used = source, present, layout, used
-        columns = np.flatnonzero(present)
-        self.bounds = np.r_[0, columns[1:], len(present)]
-        self.shape, self.dtype = (source.shape[0], len(columns)), source.dtype
-        self.row_edges, self.remote, self.bands = source.row_edges, source.remote, _bands(source)
-        if source.column_edges is not None:
-            self.column_edges = np.unique(columns.searchsorted(source.column_edges))
-        self.read_overhead = 1 + share_of_block(self, 1.25 * reading_bytes(source))
+        super().__init__(source, np.flatnonzero(present))
+        self.present, self.layout, self.used = present, layout, used
 
-    def read(self, rows: slice, columns: slice = ALL) -> Array:
+    def _covers(self, ascending: np.ndarray, columns: slice) -> list[Cover]:
+        """Each masked cell is read with the feature before it, so that none goes unchecked."""
+        bounds = np.r_[0, self.columns[1:], len(self.present)]
         start, stop, _ = columns.indices(self.shape[1])
-        cover = slice(int(self.bounds[start]), int(self.bounds[stop]))
-        first, last, _ = rows.indices(self.shape[0])
-        present, kept = self.present[cover], np.flatnonzero(self.present[cover])
-        out = np.empty((last - first, stop - start), self.dtype)
-        small = len(out) * len(present) * self.dtype.itemsize <= BLOCK_BYTES
-        for at in [slice(0, len(out))] if small else [at for *_, at in overlaps(self.bands, rows)]:
-            values = self.source.read(slice(first + at.start, first + at.stop), cover)
-            gaps = np.isnan(values)
-            for stray in np.flatnonzero(~(gaps.all(axis=0) | present))[:1]:
-                raise InputError(
-                    f"{self.locate(0)}, column "
-                    f"{self.layout.describe(self.used[cover.start + stray])!r}: the value is NaN "
-                    "(missing), and not in every sample as under a mask. "
-                    "Set `missing` to `drop` or `mean` (input.missing, or open_dataset)."
-                )
-            np.take(values, kept, axis=1, out=out[at], mode="clip")
-        return out
+        panels = _cut(self.panels, slice(int(bounds[start]), int(bounds[stop])))
+        return [(panel, np.flatnonzero(self.present[panel])) for panel in panels]
 
-    def locate(self, row: int) -> str:
-        return self.source.locate(row)
+    def _tile(self, band: slice, cover: slice, within: slice | np.ndarray) -> Array:
+        values = self.source.read(band, cover)
+        for stray in np.flatnonzero(~(np.isnan(values).all(axis=0) | self.present[cover]))[:1]:
+            raise InputError(
+                f"{self.locate(0)}, column "
+                f"{self.layout.describe(self.used[cover.start + stray])!r}: the value is NaN "
+                "(missing), and not in every sample as under a mask. "
+                "Set `missing` to `drop` or `mean` (input.missing, or open_dataset)."
+            )
+        return take_columns(values, within)
 
 
 def with_columns(matrix: Matrix, columns: np.ndarray | None) -> Matrix:
@@ -231,28 +187,17 @@ def density_of_some(density: float | None, width: int, taken: int) -> float | No
     return None if density is None else min(1.0, density * width / max(taken, 1))
 
 
-def share_of_block(matrix: Matrix, size: float) -> float:
-    """`size` bytes in the unit of `read_overhead`."""
-    return size / max(1, block_bytes(Dataset(matrix)))
+def buffers_of(matrix: Matrix) -> int:
+    return getattr(matrix, "read_buffers", 0)
 
 
-def reading_bytes(matrix: Matrix) -> float:
-    return block_bytes(Dataset(matrix)) * (1 + matrix.read_overhead)
+def _cut(edges: np.ndarray, wanted: slice) -> list[slice]:
+    start = wanted.indices(int(edges[-1]))[0]
+    parts = [slice(start + at.start, start + at.stop) for *_, at in overlaps(edges, wanted)]
+    return parts or [wanted]
 
 
-def _bands(matrix: Matrix, per_block: int = 1) -> np.ndarray:
-    """Row edges that cut no chunk, about a block's bytes apart."""
-    step = max(1, int(BLOCK_BYTES / per_block / max(1.0, matrix.shape[1] * matrix.cell_bytes)))
-    if matrix.row_edges is None:
-        return regular_edges(matrix.shape[0], step)
-    return (
-        matrix.row_edges
-        if per_block > 1
-        else grouped_edges(matrix.row_edges, matrix.shape[0], step)
-    )
-
-
-def _covers(wanted: np.ndarray, edges: np.ndarray) -> Iterator[tuple[slice, slice | np.ndarray]]:
+def _covers(wanted: np.ndarray, edges: np.ndarray) -> Iterator[Cover]:
     """The ranges to read for ascending `wanted`, and what to take of each."""
     if not len(wanted):
         return

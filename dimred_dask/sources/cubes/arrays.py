@@ -243,6 +243,7 @@ def _in_range(
     """The rows in range, and their axes if they form a box. A feature's axis may be cut too."""
     rows: Any = None
     kept: Grid | None = samples
+    dims: tuple[str, ...]
     for name, bounds in request.ranges.items():
         if name in samples.dims and name not in samples.coordinates and not array.beside(name):
             values, dims = np.arange(samples.shape[samples.dims.index(name)]), (name,)

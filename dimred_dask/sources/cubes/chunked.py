@@ -49,7 +49,9 @@ class Chunked(Cube):
         remote = source.location.remote
         self.grain = self.chunks if codecs or self._is_small() else self._fine_grain(remote)
         slow_steps = len({"gzip", "zlib", "shuffle", "fletcher32"} & set(codecs))
-        self.buffers = (2 + slow_steps) * self.chunk_bytes if codecs else SLAB_BYTES
+        self.buffers = (
+            (2 + slow_steps) * self.chunk_bytes if codecs else min(SLAB_BYTES, self.chunk_bytes)
+        )
         self.buffers *= REQUESTS_AT_ONCE if remote and not codecs else 1
         self.copies = remote + (self.dtype != stored)
 
@@ -86,7 +88,10 @@ class Chunked(Cube):
             if place is None or (self.source.entry is None and place.file.stat() is None):
                 target[...] = self.fill
             else:
-                read_box(place.file, place.start, self._as_stored(self.chunks), within, target)
+                try:
+                    read_box(place.file, place.start, self._as_stored(self.chunks), within, target)
+                except EOFError as error:
+                    raise self.source.damaged(f"{place.file}: {error}") from error
 
     def _decode(self, places: list[Place | None], parts: list[tuple[Box, np.ndarray]]) -> None:
         from dimred_dask.sources.cubes.codecs import decode

@@ -9,7 +9,6 @@ import numpy as np
 
 from dimred_dask.engine.matrix import ALL, Matrix, regular_edges
 from dimred_dask.sources.files import Source
-from dimred_dask.sources.views import share_of_block
 
 Box: TypeAlias = tuple[slice, ...]
 """A start and a stop on each axis."""
@@ -55,7 +54,7 @@ class Flattened(Matrix):
         self.column_edges = _edges(self.feature_shape, grain[split:])
         self.remote = cube.source.location.remote
         rearranged = len(shape) > 2 and (split > 1 or self.axes != sorted(self.axes))
-        self.read_overhead = cube.copies + 2 * rearranged + share_of_block(self, cube.buffers)
+        self.read_overhead, self.read_buffers = cube.copies + 2 * rearranged, cube.buffers
 
     @property
     def grain_bytes(self) -> int:

@@ -14,7 +14,6 @@ from dimred_dask.sources.cubes.tree import Node, Tree, join
 from dimred_dask.sources.layout import Layout, some
 from dimred_dask.sources.parts import Part, Request, Side
 from dimred_dask.sources.ranges import within
-from dimred_dask.sources.views import share_of_block
 
 _SPARSE = ("csr_matrix", "csc_matrix")
 
@@ -36,8 +35,8 @@ class Compressed(Matrix):
         self.dtype = np.dtype(np.float32) if small else self.data.dtype
         self.density = self.data.shape[0] / max(1, shape[0] * shape[1])
         self.column_edges = np.array([0, shape[1]])
-        wide_indices = self.indices.dtype.itemsize // 8
-        self.read_overhead = wide_indices + share_of_block(self, max(c.buffers for c in cubes))
+        self.read_overhead = float(self.indices.dtype.itemsize // 8)
+        self.read_buffers = max(cube.buffers for cube in cubes)
 
     def read(self, rows: slice, columns: slice = ALL) -> Array:
         from scipy.sparse import csr_array
@@ -68,6 +67,7 @@ class ByColumns(Matrix):
         self.density, self.remote = transposed.density, transposed.remote
         self.row_edges = np.array([0, self.shape[0]])
         self.read_overhead = 1 + transposed.read_overhead
+        self.read_buffers = transposed.read_buffers
 
     def read(self, rows: slice, columns: slice = ALL) -> Array:
         values = self.stored.read(columns).T.tocsr()

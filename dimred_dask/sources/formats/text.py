@@ -10,7 +10,7 @@ import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from itertools import count, islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -60,8 +60,8 @@ class TextTable(Table):
             rows = connection.execute(
                 query, {"path": glob.escape(str(sample)), **parameters}
             ).fetchall()
-        self.is_empty, self.sampled_rows = not rows and self.sampled_share == 1, len(rows)
-        self._name_and_type(list(zip(*rows[:200], strict=True)) or [()] * len(self.dialect.names))
+        self.is_empty = not rows and self.sampled_share == 1
+        self._name_and_type(list(zip(*rows, strict=True)) or [()] * len(self.dialect.names))
         parsed = min(_PARSED_ROWS, len(rows) / self.sampled_share) * len(self.types) * 48
         self.bytes_per_thread = int(parsed) + 2 * LONGEST_LINE
 
@@ -118,20 +118,16 @@ class TextTable(Table):
         self.blank: set[str] = set()
         for place, (given, column) in enumerate(zip(self.dialect.names, columns, strict=True)):
             cells = [text for cell in column if (text := (cell or "").strip()) not in MISSING]
-            name = given or (
-                "index" if not place and "index" not in self.dialect.names else str(place)
-            )
+            is_index = not given and not place and bool(cells)
+            name = given or ("index" if is_index else str(place))
             if name in self.places:
                 raise InputError(f"{self.source} has several columns named {name!r}. Rename one.")
             self.places[name] = place
             if not cells:
                 self.blank.add(name)
-            numeric = 2 * sum(map(looks_numeric, cells[:24])) >= len(cells[:24])
-            numeric = (numeric or 2 * sum(map(looks_numeric, cells)) >= len(cells)) and bool(
-                cells or given
-            )
-            if not given and not place and cells:
-                self.row_names, numeric = (name,), False
+            if is_index:
+                self.row_names = (name,)
+            numeric = not is_index and (_are_numbers(cells) if cells else bool(given))
             self.types[name] = pa.float64() if numeric else pa.string()
 
     def _stage(self, wanted: Wanted, threads: int) -> tuple[list[list[int]], dict[str, Any]]:
@@ -173,15 +169,11 @@ class TextTable(Table):
         with connect(threads=threads) as connection:
             relation = connection.sql(query, params={"path": glob.escape(str(file)), **parameters})
             batches = filter(len, map(converter.convert, _batches(relation.to_arrow_reader(rows))))
-            runs = []
-            for run in count():
-                if not (
-                    lengths := write_run(
-                        self.folder.path, run, 0, islice(batches, _BATCHES_IN_A_FILE)
-                    )
-                ):
-                    break
-                runs.append(lengths)
+            runs: list[list[int]] = []
+            for first in batches:
+                run = chain([first], islice(batches, _BATCHES_IN_A_FILE - 1))
+                runs.append(write_run(self.folder.path, len(runs), 0, run))
+        converter.refuse_totals()
         return runs, converter.types
 
     @property
@@ -225,6 +217,11 @@ class _StagedText(Staged):
 
 def read(source: Source, request: Request) -> Table:
     return TextTable(source, request.options.csv or CsvOptions())
+
+
+def _are_numbers(cells: list[str]) -> bool:
+    spread = cells[:: 1 + len(cells) // 64]
+    return 2 * sum(map(looks_numeric, spread)) >= len(spread)
 
 
 def _batches(reader: Any) -> Iterator[pa.RecordBatch]:

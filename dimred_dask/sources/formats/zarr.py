@@ -30,13 +30,13 @@ class ZarrTree(Tree):
     def __init__(self, source: Source) -> None:
         self.source = source
         # Consolidated metadata goes stale when an array grows, but a web server lists nothing.
-        options = {} if is_web(str(source)) else {"use_consolidated": False}
+        consolidated = None if is_web(str(source)) else False
         store = source.location.zarr_store()
         with warnings.catch_warnings(action="ignore"):
             try:
                 self.root: Any = zarr.open_array(store, mode="r")
             except (ValueError, FileNotFoundError):
-                self.root = zarr.open_group(store, mode="r", **options)
+                self.root = zarr.open_group(store, mode="r", use_consolidated=consolidated)
         self._get = cache(self._open)
 
     def node(self, name: str) -> Node | None:
@@ -178,7 +178,7 @@ def _plain_chain(metadata: dict[str, Any]) -> dict[str, Any] | None:
         codecs = [metadata["compressor"]["id"]] if metadata["compressor"] else []
         if metadata["filters"] or not set(codecs) <= set(COMPRESSORS):
             return None
-        order = range(len(metadata["shape"]))[:: -1 if metadata["order"] == "F" else 1]
+        order: Any = range(len(metadata["shape"]))[:: -1 if metadata["order"] == "F" else 1]
         return {"codecs": codecs, "order": order, "endian": "", "shard": None}
     chain, shard = _steps(metadata["codecs"]), None
     if metadata.get("storage_transformers") or metadata["chunk_grid"]["name"] != "regular":

@@ -1,13 +1,18 @@
 """The cells of a text table as numbers, ids and labels. A cell that does not fit is named."""
 
+import re
+
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from dimred_dask.errors import InputError
 from dimred_dask.sources.tables.dialect import MISSING
 from dimred_dask.sources.tables.table import Wanted
+from dimred_dask.sources.tables.values import as_numbers
 
 FROM_ZERO = "(the first row of values is 0)"
+_TOTAL = re.compile("total|sum|gesamt", re.IGNORECASE)
 _WHOLE = r"^(0|-?[1-9]\d{0,17})$"
 _DECIMAL = r"^-?((0|[1-9]\d{0,14})(\.\d*)?|\.\d+)([eE][-+]?\d+)?$"
 
@@ -19,14 +24,29 @@ class Converter:
         self.name, self.places, self.wanted, self.decimal = name, places, wanted, decimal
         self.types = dict.fromkeys(wanted.numbers, pa.float64())
         self.types |= dict.fromkeys(wanted.others, pa.int64())
-        self.rows = 0
+        self.rows, self.total = 0, 0.0
+        self.last: tuple[str, float] = "", 0.0
 
     def convert(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         batch = _without_blank_rows(batch)
         columns = [self._numbers(batch[self.places[name]], name) for name in self.wanted.numbers]
         columns += [self._other(batch[self.places[name]], name) for name in self.wanted.others]
         self.rows += batch.num_rows
+        if batch.num_rows and self.wanted.numbers:
+            values = np.nan_to_num(
+                as_numbers(columns[len(self.wanted.numbers) - 1]), posinf=0, neginf=0
+            )
+            self.total += values.sum()
+            self.last = str(batch[0][-1].as_py()), values[-1]
         return pa.RecordBatch.from_arrays(columns, self.wanted.names)
+
+    def refuse_totals(self) -> None:
+        """A spreadsheet's row of sums would be the outlier that decides the first component."""
+        label, value = self.last
+        if self.rows > 2 and _TOTAL.search(label) and np.isclose(2 * value, self.total, rtol=1e-3):
+            raise InputError(
+                f"{self.name}: the last row, {label!r}, is the sum of the others. Remove it."
+            )
 
     def _numbers(self, cells: pa.Array, name: str) -> pa.Array:
         if cells.type == pa.float64():

@@ -77,6 +77,8 @@ def sniff(connection: Any, lines: list[str], file: Path, given: CsvOptions, name
         names, skip = ["", *above[-1]], body[0]  # R gives its row names no place in the header
     else:
         names, skip = [str(at) for at in range(width)], body[0]
+        if not any(_cells(lines[at], delimiter, quote)[-1] for at in body):
+            names[-1] = ""  # each line ends in a delimiter
     return Dialect(delimiter, quote, escape, given.decimal or ".", skip, names)
 
 
@@ -90,8 +92,8 @@ def looks_numeric(cell: str) -> bool:
 def _sniffed(
     connection: Any, file: Path, given: CsvOptions
 ) -> tuple[str, str, str, int, bool, int]:
-    options = {"delim": given.delimiter, "header": given.header, "decimal_separator": given.decimal}
-    options = {key: value for key, value in options.items() if value is not None}
+    known = {"delim": given.delimiter, "header": given.header, "decimal_separator": given.decimal}
+    options: dict[str, Any] = {key: value for key, value in known.items() if value is not None}
     options |= {
         "comment": "",
         "nullstr": list(MISSING),
@@ -138,7 +140,7 @@ def _refuse_skipped_values(
     above: list[list[str]], skip: int, header: bool, width: int, name: str
 ) -> None:
     for line, cells in enumerate(above, skip + 1):
-        numbers = sum(_number(cell) is not None for cell in cells)
+        numbers = len(_numbers_in(cells))
         if numbers and 2 * numbers >= len(cells) + header:
             raise InputError(
                 f"{name}: line {line} has {len(cells)} cells, and line {skip + len(above) + 1} has "
@@ -148,23 +150,18 @@ def _refuse_skipped_values(
 
 def _is_header(first: list[str], second: list[str], sniffed: bool, name: str) -> bool:
     """The sniffer goes by types alone, so it misjudges names that are numbers, and a bad row."""
-    top, below = (
-        np.array([n for cell in row if (n := _number(cell)) is not None]) for row in (first, second)
-    )
+    top, below = _numbers_in(first), _numbers_in(second)
+    has_words, has_fractions = len(top) < len(first), bool((below % 1).any())
     if sniffed:
-        unsure = all(looks_numeric(cell) for cell in first) and any(
-            _number(cell) is None for cell in first
-        )
+        ordered = (np.diff(top) > 0).all() or (np.diff(top) < 0).all()
+        may_be_names = ordered and (_is_scale(top) or not (top % 1).any())
+        mostly_numbers = 2 * len(top) > len(first) and not may_be_names
+        unsure = has_words and (mostly_numbers or all(map(looks_numeric, first)))
+    elif len(top) > 1 and (top == np.arange(len(top))).all() and (has_fractions or not first[0]):
+        return True  # as pandas writes columns that have no names
     else:
-        named = len(top) < len(first)
-        fractions = bool((below % 1).any())
-        if (
-            len(top) > 1
-            and np.array_equal(top, np.arange(len(top)))
-            and (fractions or not first[0])
-        ):
-            return True  # as pandas writes columns that have no names
-        unsure = _is_scale(top) and not _is_scale(below) and (named or fractions or len(top) > 4)
+        unsure = _is_scale(top) and not _is_scale(below)
+        unsure &= has_words or has_fractions or len(top) > 4
     if unsure:
         raise InputError(
             f"{name}: the first row, {', '.join(first[:5])}..., may be names or values. "
@@ -178,6 +175,10 @@ def _is_scale(numbers: np.ndarray) -> bool:
     steps = np.diff(numbers)
     evenly = len(steps) > 1 and steps[0] != 0 and np.allclose(steps, steps[0], rtol=1e-3, atol=0)
     return bool(evenly or (len(steps) > 11 and ((steps > 0).all() or (steps < 0).all())))
+
+
+def _numbers_in(cells: list[str]) -> np.ndarray:
+    return np.array([number for number in map(_number, cells) if number is not None])
 
 
 def _number(cell: str) -> float | None:

@@ -8,14 +8,13 @@ import pyarrow as pa
 from dimred_dask.engine.matrix import ALL, Matrix, overlaps
 from dimred_dask.errors import InputError
 from dimred_dask.sources.tables.table import Batches, is_number
-from dimred_dask.sources.views import share_of_block
 
 
 class _TableMatrix(Matrix):
     def __init__(self, batches: Batches, width: int, dtype: np.dtype) -> None:
         self.batches, self.row_edges, self.remote = batches, batches.edges, batches.remote
         self.shape, self.dtype = (int(batches.edges[-1]), width), dtype
-        self.read_overhead = share_of_block(self, batches.buffers)
+        self.read_overhead, self.read_buffers = 0.0, batches.buffers
 
     def locate(self, row: int) -> str:
         return self.batches.locate(row)

@@ -1,0 +1,66 @@
+"""Files end to end: their matrices, and their columns of ids, labels and weights."""
+
+from collections.abc import Sequence
+from functools import reduce
+
+import numpy as np
+
+from dimred_dask.engine.dataset import Column, Dataset
+from dimred_dask.engine.matrix import ALL, Matrix, overlaps, regular_edges
+from dimred_dask.numerics.arrays import Array, is_sparse, stack
+from dimred_dask.sources.views import buffers_of
+
+
+class Stacked(Matrix):
+    """Matrices of one width, none of them empty, end to end."""
+
+    def __init__(self, parts: Sequence[Matrix]) -> None:
+        self.parts = parts
+        self.starts = np.cumsum([0, *(part.shape[0] for part in parts)])
+        self.shape = int(self.starts[-1]), parts[0].shape[1]
+        self.dtype = np.result_type(*{part.dtype for part in parts})
+        self.remote = any(part.remote for part in parts)
+        if densities := [part.density for part in parts if part.density is not None]:
+            self.density = max(densities) if len(densities) == len(parts) else 1.0
+        if any(part.row_edges is not None for part in parts):
+            edges = [_row_edges(part) + at for part, at in zip(parts, self.starts, strict=False)]
+            self.row_edges = np.unique(np.concatenate(edges))
+        if cuts := [part.column_edges for part in parts if part.column_edges is not None]:
+            self.column_edges = reduce(np.intersect1d, cuts)
+        spans_files = any(part.shape[0] < Dataset(self).block_rows for part in parts)
+        copies = spans_files or self.row_edges is None or len({part.dtype for part in parts}) > 1
+        self.read_overhead = max(copies, *(part.read_overhead for part in parts))
+        self.read_buffers = max(buffers_of(part) for part in parts)
+
+    def read(self, rows: slice, columns: slice = ALL) -> Array:
+        pieces = [self.parts[at].read(part, columns) for at, part, _ in overlaps(self.starts, rows)]
+        values = stack(pieces or [self.parts[0].read(slice(0, 0), columns)])
+        if self.density is not None and not is_sparse(values):
+            from scipy.sparse import csr_array
+
+            values = csr_array(values)
+        return values.astype(self.dtype, copy=False)
+
+    def locate(self, row: int) -> str:
+        at = min(int(self.starts.searchsorted(row, side="right")), len(self.parts)) - 1
+        return self.parts[at].locate(row - int(self.starts[at]))
+
+
+class StackedColumn:
+    def __init__(self, parts: Sequence[Column], lengths: Sequence[int]) -> None:
+        self.parts, self.starts = parts, np.cumsum([0, *lengths])
+        dtypes = {part.dtype for part in parts}
+        alike = len({"f" if dtype.kind in "biu" else dtype.kind for dtype in dtypes}) == 1
+        self.dtype = np.result_type(*dtypes) if alike else np.dtype(object)
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        pieces = [self.parts[at][part] for at, part, _ in overlaps(self.starts, rows)]
+        if self.dtype.kind == "O":
+            pieces = [piece if piece.dtype.kind == "O" else piece.astype(str) for piece in pieces]
+        return np.concatenate([np.empty(0, self.dtype), *pieces], dtype=self.dtype)
+
+
+def _row_edges(part: Matrix) -> np.ndarray:
+    if part.row_edges is not None:
+        return part.row_edges
+    return regular_edges(part.shape[0], Dataset(part).ideal_rows // 4)
