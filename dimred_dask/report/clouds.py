@@ -15,6 +15,7 @@ from dimred_dask.report.quantities import ROW, Extent, Quantity, Rows, Scale
 
 FEW_ROWS = 8000
 """So few rows are drawn as dots, which need a finer grid than a picture of density does."""
+FINE, COARSE = 512, 256
 MOST_LABELS = 20_000
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _POSITION = np.uint64(0xFFFFFFFF)
@@ -68,7 +69,7 @@ class Survey:
 
 def survey(rows: Rows, extents: dict[Quantity, Extent], views: Sequence[View]) -> Survey:
     """The second pass."""
-    cells = 512 if rows.count <= FEW_ROWS else 256
+    cells = FINE if rows.count <= FEW_ROWS else COARSE
 
     def scale(quantity: Quantity, close_up: bool) -> Scale:
         if quantity == ROW:

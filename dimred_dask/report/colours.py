@@ -109,9 +109,9 @@ def _gradient(drawn: np.ndarray) -> Gradient:
     values = _numbers(drawn)
     values = values[np.isfinite(values)]
     low, high = np.quantile(values, [0.005, 0.995]) if len(values) else (0, 1)
-    if low == high:
+    if low == high and len(values):
         low, high = values.min(), values.max()
-    colours = colormaps["viridis"].with_extremes(bad=_UNLABELLED)
+    colours = colormaps["plasma"].with_extremes(bad=_UNLABELLED)
     return Gradient(ScalarMappable(Normalize(low, high), colours), drawn.dtype.kind == "M")
 
 

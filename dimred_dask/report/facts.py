@@ -2,16 +2,22 @@
 
 import json
 from collections.abc import Iterator
+from math import prod
 from typing import Any
+
+import numpy as np
 
 from dimred_dask.engine.budget import in_units
 from dimred_dask.methods import CLASS_NAMES
 from dimred_dask.pipeline.progress import duration
 from dimred_dask.pipeline.text import count
+from dimred_dask.report.loadings import Axis
 from dimred_dask.report.quantities import STATISTICS
 from dimred_dask.report.sections import Table, share_text
 from dimred_dask.report.steps import Step
 from dimred_dask.report.style import percent, shown
+from dimred_dask.sources.layout import Grid
+from dimred_dask.store.result import Result
 
 _MOST_LISTED, _MOST_NOTICES, _LONGEST_CONFIG = 12, 200, 20_000
 _MEASURES = {
@@ -26,7 +32,7 @@ _MEASURES = {
 
 def facts(described: dict[str, Any], steps: list[Step]) -> dict[str, Any]:
     """The template's values for the head and the foot of the page."""
-    notices = [shown(text, 1500) for text in described["notices"]]
+    notices = [shown(text, 1000) for text in described["notices"]]
     config = json.dumps(described.get("config") or {}, indent=2, ensure_ascii=False)
     versions = ", ".join(f"{name} {number}" for name, number in described["versions"].items())
     return {
@@ -42,6 +48,36 @@ def facts(described: dict[str, Any], steps: list[Step]) -> dict[str, Any]:
         "model_id": described["model_id"],
         "versions": versions,
     }
+
+
+def describe_rows(result: Result, rows: list[int]) -> dict[str, list[str]]:
+    """The columns of a table by which a reader can find these rows in the input."""
+    columns, total = {"row": [f"{row:,}" for row in rows]}, result.record["rows"]
+    if "ids" in result:
+        ids = [result["ids"][row : row + 1][0] for row in rows]
+        columns["id"] = [shown(one, 48, digits=15) for one in ids]
+    elif (grid := result.tree("input")["provenance"].samples) and prod(grid.shape) == total:
+        columns["sample"] = [_in_grid(grid, row) for row in rows]
+    elif len(sources := result.record["sources"]) > 1:
+        columns["in file"] = [_in_file(sources, row) for row in rows]
+    if "labels" in result:
+        columns["label"] = [shown(result["labels"][row : row + 1][0], 32) for row in rows]
+    return columns
+
+
+def _in_grid(grid: Grid, row: int) -> str:
+    places = zip(grid.dims, grid.shape, np.unravel_index(row, grid.shape), strict=True)
+    return ", ".join(
+        Axis(dim, n, grid.coordinates.get(dim)).name_at(int(at)) for dim, n, at in places
+    )
+
+
+def _in_file(sources: list[dict[str, Any]], row: int) -> str:
+    for source in sources:
+        start, stop = source.get("rows") or (0, 0)
+        if start <= row < stop:
+            return f"{shown(source['name'].rpartition('/')[2], 36)}, row {row - start:,}"
+    return ""
 
 
 def _title(described: dict[str, Any]) -> str:
@@ -91,7 +127,11 @@ def _steps(described: dict[str, Any], steps: list[Step]) -> Table:
 
 def _history(described: dict[str, Any]) -> Iterator[Table]:
     files = [
-        [shown(source["name"], 70), in_units(source["size"]), _span(source.get("rows"))]
+        [
+            shown(source["name"], 70),
+            in_units(source["size"]) if source["size"] else "",
+            _span(source.get("rows")),
+        ]
         for source in described["sources"]
     ]
     yield _shortened(Table("Input", ["file", "size", "rows"], files, (1, 2)))

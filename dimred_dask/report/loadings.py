@@ -79,6 +79,15 @@ class Features:
         return "bars" if self.names is not None or few else "curve"
 
     @property
+    def has_long_names(self) -> bool:
+        return self.names is not None and any(shown(n, 24) != shown(n) for n in self.names[:500])
+
+    @property
+    def is_colour(self) -> bool:
+        others = [axis.size for number, axis in enumerate(self.grid) if number not in self.plane]
+        return self.form == "image" and others == [3]
+
+    @property
     def columns(self) -> np.ndarray:
         """The number of each feature in the source."""
         return np.arange(self.count) if self.preparation is None else self.preparation.features
@@ -125,7 +134,7 @@ def _bars(ax: Axes, values: np.ndarray, features: Features) -> None:
     names = features.columns[chosen] if features.names is None else features.names[chosen]
     places, colours = np.arange(len(chosen)), [RED if v > 0 else BLUE for v in values[chosen]]
     ax.barh(places, values[chosen], 0.7, color=colours)
-    ax.set_yticks(places, [shown(name, 26) for name in names], **literal())
+    ax.set_yticks(places, [shown(name, 40) for name in names], **literal())
     ax.tick_params(axis="y", length=0, labelcolor=ax.xaxis.label.get_color())
     ax.axvline(0, color=GREY, linewidth=0.8)
     reach = 1.05 * float(np.abs(values).max()) or 1
@@ -149,6 +158,8 @@ def _curve(ax: Axes, values: np.ndarray, features: Features) -> None:
         ax.fill_between(x, low, high, color=BLUE, linewidth=1.2)
     ax.set_xlabel("feature" if positions is None else shown(features.grid[0].name, 40), **literal())
     ax.set_ylabel("loading")
+    if positions is None and x[-1] >= 10_000:
+        ax.xaxis.set_major_formatter(ticker.EngFormatter())
     ax.xaxis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 5], integer=positions is None))
 
 
@@ -159,7 +170,7 @@ def _picture(ax: Axes, values: np.ndarray, features: Features) -> list[str]:
     cells = features.preparation.on_grid(values).reshape([axis.size for axis in features.grid])
     cells = np.moveaxis(cells, plane, (-2, -1))
     north, east = (features.grid[number] for number in plane)
-    is_colour = features.form == "image" and [axis.size for axis in others] == [3]
+    is_colour = features.is_colour
     weights = np.nansum(np.square(cells), axis=(-2, -1))
     at = () if is_colour else np.unravel_index(weights.argmax(), weights.shape)
     cells, edges = _coarse(cells[at], north, east)

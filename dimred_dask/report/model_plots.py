@@ -65,7 +65,8 @@ def draw_scree(ax: Axes, spectrum: Spectrum) -> None:
         ax.plot(numbers[:kept], values[:kept], color=BLUE)
         ax.set_yscale("log" if values.min() > 0 else "linear")
         ax.minorticks_off()
-    ax.axvline(kept + 0.5, color=RED, linestyle="--", linewidth=1.2, label=f"kept: k = {kept:,}")
+    ax.axvline(kept + 0.5, color=RED, linestyle="--", linewidth=1.2)
+    ax.set_title(f"k = {kept:,}", loc="right", color=RED)
     if spectrum.are_shares:
         ax.yaxis.set_major_formatter(lambda share, _: f"{100 * share:.3g}%")
     _by_component(ax, len(values), "component", spectrum.title)
@@ -76,8 +77,8 @@ def draw_cumulative(ax: Axes, spectrum: Spectrum) -> None:
     numbers, marker = np.arange(1, len(sums) + 1), "o" if len(sums) <= _MOST_BARS else ""
     ax.plot(numbers[kept - 1 :], sums[kept - 1 :], color=GREY, marker=marker, markersize=3.5)
     ax.plot(numbers[:kept], sums[:kept], color=BLUE, marker=marker, markersize=3.5)
-    reached = f"{percent(sums[kept - 1])} at k = {kept:,}"
-    ax.plot(kept, sums[kept - 1], "o", color=RED, label=reached)
+    ax.plot(kept, sums[kept - 1], "o", color=RED)
+    ax.set_title(f"{percent(sums[kept - 1])} at k = {kept:,}", loc="right", color=RED)
     ax.set_ylim(0, max(1, sums[-1]) * 1.04)
     ax.yaxis.set_major_formatter(ticker.PercentFormatter(1))
     ax.grid(axis="y", color="#e6e9ed")
@@ -88,7 +89,6 @@ def _by_component(ax: Axes, count: int, x: str, y: str) -> None:
     ax.set(xlabel=x, ylabel=y, xlim=(0.3 - count / 60, count + 0.7 + count / 60))
     ticks = ticker.MaxNLocator(10, integer=True, steps=[1, 2, 5]).tick_values(0, count)
     ax.set_xticks(sorted({1, *(int(tick) for tick in ticks if 1 <= tick <= count)}))
-    ax.legend(frameon=False)
 
 
 def _spectrum(result: Source, number: int) -> Spectrum:

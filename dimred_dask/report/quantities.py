@@ -80,7 +80,7 @@ class Extent:
         if len(self.sample) < 20:
             return self.low, self.high
         tail = max(0.002, 2 / len(self.sample))
-        low, high = np.quantile(self.sample, [tail, 1 - tail]).tolist()
+        low, high = np.quantile(self.sample, [tail, 1 - tail], method="nearest").tolist()
         reach = (high - low) / 4
         return max(self.low, low - reach), min(self.high, high + reach)
 

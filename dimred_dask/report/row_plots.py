@@ -4,22 +4,22 @@ from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
-from matplotlib import colormaps, ticker
+from matplotlib import colormaps, dates, ticker
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import ListedColormap, LogNorm
 from scipy.ndimage import uniform_filter
 
 from dimred_dask.errors import InputError
-from dimred_dask.report.clouds import FEW_ROWS, Cloud, Survey, View, survey
+from dimred_dask.report.clouds import FEW_ROWS, FINE, Cloud, Survey, View, survey
 from dimred_dask.report.colours import Colours, colours_for
 from dimred_dask.report.quantities import ROW, STATISTICS, Quantity, Rows, rows_in
 from dimred_dask.report.steps import Source, Step, opened, steps_of
-from dimred_dask.report.style import BLUE, RED, axes, literal, shown
+from dimred_dask.report.style import BLUE, GREY, INK, RED, axes, literal, shown
 from dimred_dask.store.result import Result
 
 # Dark where rows are few, so that a lone one stands out on white.
-_DENSITY = ListedColormap(colormaps["viridis"](np.linspace(0.12, 1, 128)))
+_DENSITY = ListedColormap(colormaps["viridis"](np.linspace(0.12, 0.93, 128)))
 
 
 def plot_scores(
@@ -90,15 +90,16 @@ def draw_cloud(
     ax: Axes, view: View, cloud: Cloud, step: Step, colours: Colours | None = None, bar: bool = True
 ) -> None:
     """Few rows are dots. Many are a picture, with dots for those that a pixel would not show."""
-    filled, few = cloud.counts > 0, cloud.counts.sum() <= FEW_ROWS and cloud.x.cells > 256
-    density = _nearby(cloud.counts, 15) if few else cloud.counts
-    most = int(density[filled].max(initial=1))
-    scale = ScalarMappable(LogNorm(1, max(most, 10)), _DENSITY)
+    filled, few = cloud.counts > 0, cloud.x.cells == FINE
+    reach = int(np.clip(800 / np.sqrt(cloud.counts.sum() + 1), 15, 61)) | 1
+    density = _nearby(cloud.counts, reach) if few else cloud.counts
+    most = int(density[filled].max(initial=10))
+    scale = ScalarMappable(LogNorm(1, most), _DENSITY)
     picture = np.zeros((*filled.shape, 4))
     if colours and cloud.labels is not None:
         picture[filled] = colours(cloud.labels[filled])
     else:
-        picture[filled] = scale.to_rgba(density[filled]) if most >= 10 else _DENSITY(0.2)
+        picture[filled] = scale.to_rgba(density[filled])
     if not few:
         ax.pcolormesh(cloud.x.edges, cloud.y.edges, picture, rasterized=True)
     near = _nearby(filled, 7)
@@ -106,13 +107,15 @@ def draw_cloud(
     # Cells come row by row, which would put the upper dots on top everywhere.
     order = np.random.default_rng(0).permutation(len(x)) if colours else density[y, x].argsort()
     x, y = x[order], y[order]
-    size = np.clip(600 / np.sqrt(len(x) + 1), 5, 26) if few else np.where(near[y, x] > 1, 4, 11)
+    size = np.clip(600 / np.sqrt(len(x) + 1), 5, 22) if few else np.where(near[y, x] > 1, 4, 13)
     at = cloud.x.at(x + 0.5), cloud.y.at(y + 0.5)
-    ax.scatter(*at, s=size, c=picture[y, x], linewidths=0, rasterized=True)
+    rim = 0 if few else (0.5 * (near[y, x] <= 1)).tolist()  # it may be of a pale colour
+    ax.scatter(*at, s=size, c=picture[y, x], edgecolors=INK, linewidths=rim, rasterized=True)
     _name_axes(ax, view, cloud, step)
-    if bar and not colours and most >= 10:
+    if bar and not colours:
         strip = ax.figure.colorbar(scale, ax=ax, aspect=35, pad=0.02, format=ticker.EngFormatter())
         strip.set_label("rows nearby" if few else "rows in a pixel")
+        strip.locator = ticker.LogLocator(subs=(1, 2, 5) if most < 300 else (1,))
         strip.minorticks_off()
         strip.outline.set_visible(False)
 
@@ -122,8 +125,16 @@ def draw_histogram(ax: Axes, view: View, cloud: Cloud, step: Step) -> None:
     group = cloud.y.cells // (32 if cloud.counts.sum() <= FEW_ROWS else 128)
     counts = cloud.counts.sum(axis=1).reshape(-1, group).sum(axis=1)
     ax.stairs(counts, cloud.y.edges[::group], fill=True, color=BLUE)
-    ax.set(xlabel=_title(view.y, step), ylabel="rows")
+    ax.set(xlabel=axis_title(view.y, step), ylabel="rows")
     ax.yaxis.set_major_formatter(ticker.EngFormatter())
+
+
+def draw_series(ax: Axes, times: np.ndarray, scores: np.ndarray, title: str) -> None:
+    order = np.argsort(times, kind="stable")
+    ax.axhline(0, color=GREY, linewidth=0.8)
+    ax.plot(times[order], scores[order], color=BLUE, linewidth=0.9, rasterized=True)
+    ax.set_ylabel(title)
+    ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(ax.xaxis.get_major_locator()))
 
 
 def draw_limits(ax: Axes, view: View, limits: dict[str, float]) -> None:
@@ -147,7 +158,7 @@ def _name_axes(ax: Axes, view: View, cloud: Cloud, step: Step) -> None:
     ax.set_yscale("linear" if cloud.y.floor is None else "log")
     ax.set(xlim=cloud.x.edges[[0, -1]], ylim=cloud.y.edges[[0, -1]])
     for axis, quantity, scale in ((ax.xaxis, view.x, cloud.x), (ax.yaxis, view.y, cloud.y)):
-        axis.set_label_text(_title(quantity, step), **literal())
+        axis.set_label_text(axis_title(quantity, step), **literal())
         if scale.floor is None:
             axis.set_major_locator(ticker.MaxNLocator(6, steps=[1, 2, 5], integer=quantity == ROW))
             if quantity == ROW and scale.high >= 10_000:
@@ -160,7 +171,7 @@ def _name_axes(ax: Axes, view: View, cloud: Cloud, step: Step) -> None:
         axis.set_minor_locator(ticker.NullLocator())
 
 
-def _title(quantity: Quantity, step: Step) -> str:
+def axis_title(quantity: Quantity, step: Step) -> str:
     if isinstance(quantity, int):
         return step.component_title(quantity)
     return STATISTICS.get(quantity, quantity)

@@ -4,26 +4,30 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
+import numpy as np
 from matplotlib.axes import Axes
 
 from dimred_dask.pipeline.text import count
 from dimred_dask.report.clouds import FEW_ROWS, Survey, View, survey
 from dimred_dask.report.colours import Colours
+from dimred_dask.report.facts import describe_rows
 from dimred_dask.report.quantities import ROW, STATISTICS, Extent, Quantity, Rows
 from dimred_dask.report.row_plots import (
+    axis_title,
     draw_cloud,
     draw_histogram,
     draw_limits,
+    draw_series,
     label_colours,
     label_name,
 )
 from dimred_dask.report.sections import Figures, Section, Table
 from dimred_dask.report.steps import Step
-from dimred_dask.report.style import percent, shown
+from dimred_dask.report.style import percent
 
 _PAIRS = ((0, 1), (0, 2), (1, 2), (2, 3))
 _MEANINGS = {
-    "t2": "T² is a row's squared distance from the centre along the components, in deviations.",
+    "t2": "T² is a row's squared distance from the centre, in standard deviations of the scores.",
     "reconstruction_error": "Q is the squared part of a row that the components miss.",
 }
 
@@ -64,9 +68,14 @@ class _Drawer:
         return [View(ROW, name) for name in names] + [View(names[0], y) for y in names[1:]]
 
     @cached_property
+    def overviews(self) -> list[View]:
+        """Where the other plots are close-ups, these show all rows."""
+        return self.pairs if self.close_ups else []
+
+    @cached_property
     def found(self) -> Survey:
-        views = [*self.pairs[:1], *(self.close_ups or self.pairs), *self.charts]
-        return survey(self.rows, self.extents, list(dict.fromkeys(views)))
+        views = [*self.overviews, *(self.close_ups or self.pairs), *self.charts]
+        return survey(self.rows, self.extents, views)
 
     @cached_property
     def colours(self) -> Colours | None:
@@ -75,39 +84,64 @@ class _Drawer:
     def scores(self) -> Iterator[Section]:
         if not self.pairs:
             return
-        whole, (first, *later) = self.pairs[0], self.close_ups or self.pairs
-        drawn = int(self.found.clouds[whole].counts.sum())
+        drawn = int(self.found.clouds[(self.overviews or self.pairs)[0]].counts.sum())
         lead = f"All {count(drawn, 'row')} are drawn." if drawn > 1 else "There is one row."
+        if lost := self._scored - drawn:
+            lead = f"All are drawn but {count(lost, 'row')} with infinite scores."
         if self.rows.count > FEW_ROWS:
             lead += " A row that lies apart gets a dot of its own."
-            lead += " Where rows overlap, a random one gives the label." * whole.labelled
-        groups = []
-        if first != whole:
-            plots = {"All rows": self._plot(whole, False), "Close-up": self._plot(first, False)}
-            outside = drawn - int(self.found.clouds[first].counts.sum())
-            caption = (
-                "Far outliers stretch the axes, so all plots but the first are close-ups. "
-                f"The second leaves out {count(outside, 'row')}."
-            )
-            groups.append(Figures.of(plots, 2, 4.3, caption))
-        plots = {} if groups else {"Density of the first scores": self._plot(first, False)}
+            lead += " Where rows overlap, a random one gives the label." * bool(self.colours)
+        yield Section("Scores", [*self._overview(), *self._pairs(), *self._series()], (), lead)
+
+    def _overview(self) -> Iterator[Figures]:
+        plots = {
+            f"All rows, {self._about(v)}": self._plot(v, v.labelled, False) for v in self.overviews
+        }
+        if plots:
+            caption = "Far outliers stretch these axes. The close-ups below leave them out."
+            yield Figures.of(plots, max(2, len(plots)), 2.6, caption)
+
+    def _pairs(self) -> Iterator[Figures]:
+        first, *later = self.close_ups or self.pairs
+        plots = {f"Density of {self._about(first)}": self._plot(first, False)}
         if self.colours:
-            plots["The first scores by label"] = self._plot(first, True)
+            plots[f"{self._about(first)} by label"] = self._plot(first, True)
+        else:  # the next pairs fill the row
+            beside, later = (later, []) if len(later) < 3 else (later[:1], later[1:])
+            plots |= {self._about(view): self._plot(view, False) for view in beside}
         if first.x == ROW:
             cloud = self.found.clouds[first]
             plots["Histogram"] = partial(draw_histogram, view=first, cloud=cloud, step=self.step)
-        small = {f"Scores {v.x} and {v.y}": self._plot(v, v.labelled, False) for v in later}
-        if len(plots) == 1 and later:  # the next pair fills the row
-            plots[next(iter(small))] = self._plot(later[0], first.labelled)
-            small = dict(list(small.items())[1:])
         across = max(2, len(plots))
-        groups += [Figures.of(plots, across, 4.3 if across == 2 else 3.1)] if plots else []
-        groups += [Figures.of(small, max(2, len(small)), 3.3)] if small else []
+        large = Figures.of(plots, across, 4.3 if across == 2 else 3.1)
         if self.colours and self.colours.keys:
-            at = int(first != whole)
-            title = f"Coloured by {label_name(self.step.result)}:"
-            groups[at] = replace(groups[at], caption=title, keys=self.colours.keys)
-        yield Section("Scores", groups, (), lead)
+            caption = f"Coloured by {label_name(self.step.result)}:"
+            large = replace(large, caption=caption, keys=self.colours.keys)
+        yield large
+        if small := {self._about(v): self._plot(v, v.labelled, False) for v in later}:
+            yield Figures.of(small, max(2, len(small)), 3.3 if len(small) > 2 else 4.3)
+
+    def _series(self) -> Iterator[Figures]:
+        """Where each row is a moment, as in a climate record."""
+        result = self.step.result
+        if "ids" not in result or result["ids"].dtype.kind != "M" or self.rows.count > FEW_ROWS:
+            return
+        times, scores = result["ids"][:], result["scores"]
+        first = np.concatenate([scores[rows][:, :4].copy() for rows in self.rows.data.spans])
+        plots = {
+            f"{(name := self.step.component_name(number))} in time": partial(
+                draw_series, times=times, scores=column, title=name
+            )
+            for number, column in enumerate(first.T)
+        }
+        yield Figures.of(plots, 2, 1.7)
+
+    @property
+    def _scored(self) -> int:
+        return self.rows.count - self.step.result.record["dropped_rows"]
+
+    def _about(self, view: View) -> str:
+        return f"{axis_title(view.y, self.step)} against {axis_title(view.x, self.step)}"
 
     def statistics(self) -> Iterator[Section]:
         limits, names = self.rows.limits, self.rows.statistics
@@ -116,9 +150,12 @@ class _Drawer:
         lead = " ".join(_MEANINGS[name] for name in names)
         if limits:
             lead += f" Dashed lines are limits: the {limits['quantile']:g} quantile in training."
-        plots = {f"{view.y} by {view.x}": self._plot(view, False, False) for view in self.charts}
-        figures = Figures.of(plots, len(plots), 2.6 if len(plots) == 1 else 3.0, self._exceeding())
-        yield Section("Unusual rows", [figures], [self._worst(name) for name in names], lead)
+        plots = {self._about(view): self._plot(view, False, False) for view in self.charts}
+        figures = Figures.of(plots, max(2, len(plots)), 3.1, self._exceeding())
+        tables = [self._worst(name) for name in names]
+        if len(tables) == 1:
+            figures, tables = replace(figures, beside=tables), []
+        yield Section("Unusual rows", [figures], tables, lead)
 
     def _plot(self, view: View, by_label: bool, key: bool = True) -> Callable[[Axes], None]:
         def draw(ax: Axes) -> None:
@@ -132,26 +169,18 @@ class _Drawer:
 
     def _exceeding(self) -> str:
         record = self.step.result.record
-        scored = max(1, record["rows"] - record.get("dropped_rows", 0))
         return " ".join(
             f"{STATISTICS[name]} is above {self.rows.limits[name]:.4g} in {count(rows, 'row')} "
-            f"({percent(rows / scored)})."
+            f"({percent(rows / self._scored)})."
             for name in STATISTICS
             if (rows := record.get("exceeding", {}).get(name)) is not None
         )
 
     def _worst(self, statistic: str) -> Table:
-        result, worst = self.step.result, self.extents[statistic].worst or []
-        carried = {name[:-1]: result[name] for name in ("ids", "labels") if name in result}
-        rows = [
-            [
-                f"{row:,}",
-                *(shown(array[row : row + 1][0], 48) for array in carried.values()),
-                f"{value:,.0f}" if 1000 <= value < 1e12 else f"{value:#.4g}",
-            ]
-            for value, row in worst
-        ]
-        limit, last = self.rows.limits.get(statistic, float("inf")), len(carried) + 1
+        worst, name = self.extents[statistic].worst or [], STATISTICS[statistic]
+        about = describe_rows(self.step.result, [row for _, row in worst])
+        about[name] = [f"{v:,.0f}" if 1000 <= v < 1e12 else f"{v:#.4g}" for v, _ in worst]
+        limit, last = self.rows.limits.get(statistic, np.inf), len(about) - 1
         marked = [(place, last) for place, (value, _) in enumerate(worst) if value > limit]
-        name = STATISTICS[statistic]
-        return Table(f"Highest {name}", ["row", *carried, name], rows, (0, last), marked)
+        rows = [list(cells) for cells in zip(*about.values(), strict=True)]
+        return Table(f"Highest {name}", list(about), rows, (0, last), marked)

@@ -1,7 +1,7 @@
 """The parts of the page that hold figures. A part with nothing to show is left out."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from markupsafe import Markup
@@ -38,6 +38,8 @@ class Figures:
     drawings: list[Markup]
     caption: str = ""
     keys: Sequence[Key] = ()
+    beside: Sequence["Table"] = ()
+    """Tables that fill the rest of the row."""
 
     @classmethod
     def of(
@@ -98,7 +100,10 @@ def share_text(step: Step) -> str:
             step.get("approximation_error")
         )
     before = f" in the scores of step {step.number - 1}" if step.number and not whole else ""
-    return f"{percent(step.shares.sum())} of the variance{whole}{before}"
+    record = step.result.record
+    has_new_rows = record.get("appends") or (record.get("config") or {}).get("model")
+    when = ", in training" if has_new_rows else ""
+    return f"{percent(step.shares.sum())} of the variance{whole}{before}{when}"
 
 
 def cross_validation_sections(result: Result) -> Iterator[Section]:
@@ -115,9 +120,8 @@ def cross_validation_sections(result: Result) -> Iterator[Section]:
             f"The {shown(record['learner'])} learner's {metric} on held-out rows, over "
             f"{count(len(record['fold_scores'][0]), 'fold')}, chose {count(chosen, 'component')}."
         )
-        yield Section(
-            "Cross-validation", [Figures.of(plots, 2, 3.0)], [table][: len(rows) <= 30], lead
-        )
+        figures = replace(Figures.of(plots, 2, 3.0), beside=[table] if len(rows) <= 16 else [])
+        yield Section("Cross-validation", [figures], (), lead)
 
 
 def loading_sections(steps: list[Step]) -> Iterator[Section]:
@@ -126,6 +130,7 @@ def loading_sections(steps: list[Step]) -> Iterator[Section]:
         lead, across, most, inches = _FORMS[features.form], 3, 6, 2.3
         if features.form == "bars":
             inches = 0.85 + 0.18 * min(features.count, loadings.MOST_BARS)
+            across, most = (2, 4) if features.has_long_names else (3, 6)
             if features.count > loadings.MOST_BARS:
                 lead = f"The {loadings.MOST_BARS} heaviest of {features.count:,} features in each."
         elif features.form != "curve":
@@ -135,10 +140,10 @@ def loading_sections(steps: list[Step]) -> Iterator[Section]:
             )
             margin = 0.65 if features.form == "image" else 1.3
             inches = aspect * (11 / across - margin) + margin / 2 + 0.15
-            if len(features.grid) > 2:
-                lead += (
-                    " Of further axes, three channels are colours; else the heaviest slice shows."
-                )
+            if features.is_colour:
+                lead += " The three channels are red, green and blue, and grey is 0."
+            elif len(features.grid) > 2:
+                lead += " Of its other axes, the slice with the most weight is shown."
         plots: dict[str, Callable] = {
             f"Loadings of {step.component_name(number)}{of}": partial(
                 loadings.draw_loadings, step=step, features=features, component=number

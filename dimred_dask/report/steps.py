@@ -23,11 +23,7 @@ from dimred_dask.store.trees import rebuild
 Source: TypeAlias = Any
 """The path or URL of a result, or what `open_result` gives for it."""
 
-_SPECTRA = {
-    "explained_variance_ratio": "share of the variance",
-    "explained_variance": "variance",
-    "eigenvalues": "eigenvalue",
-}
+_SPECTRA = {"explained_variance": "variance", "eigenvalues": "eigenvalue"}
 _PREFIXES = {"pca": "PC", "lda": "LD", "ica": "IC"}
 _WIDEST_SUMMARY = 1500  # past this, solving it again would take longer than all the rest
 
@@ -73,11 +69,8 @@ class Step:
         """Whether it weighs its input's own features, and not a kernel's."""
         features = self.get("n_features_in")
         shapes = {"components": (self.kept, features), "scalings": (features, self.kept)}
-        return "landmarks" not in self and any(
-            f"{self._group}/{name}" in self.result
-            and self.result[f"{self._group}/{name}"].shape == shape
-            for name, shape in shapes.items()
-        )
+        fits = any(self._shape(name) == shape for name, shape in shapes.items())
+        return fits and "landmarks" not in self
 
     def loadings(self, component: int) -> np.ndarray:
         if "components" in self:
@@ -91,29 +84,26 @@ class Step:
     @cached_property
     def spectrum(self) -> Spectrum | None:
         if self.shares is not None:
-            between = " between classes" * ("classes" in self)
-            title = _SPECTRA["explained_variance_ratio"].replace("variance", f"variance{between}")
+            title = "share of the variance" + " between classes" * ("classes" in self)
             return Spectrum(title, self._with_later_shares(self.shares), self.kept, True)
         for name, title in _SPECTRA.items():
             # Equal values, such as those of whitened sources, say nothing.
-            if name in self and not np.allclose(self.get(name), 1):
+            if name in self and not np.allclose(self.get(name), 1, atol=1e-4):
                 return Spectrum(title, self.get(name), self.kept, False)
         return None
 
     @property
     def score_variance(self) -> np.ndarray | None:
-        """What T² divides by, if the method has a T²."""
+        """What T² divides by, if the method has a T². Its small attributes are enough to tell."""
         if self.method not in CLASS_NAMES or "t2" not in (kind := method_class(self.method)).offers:
             return None
-        arrays = self.result.arrays
-        bulky = {
-            path.removeprefix(f"{self._group}/").partition(".")[0]
-            for path, array in arrays.items()
-            if path.startswith(f"{self._group}/") and np.prod(array.shape) > self.kept**2
+        state = {
+            f"{name}_": self.get(name)
+            for name, node in self.attributes["fitted"].items()
+            if not isinstance(node, dict) or "value" in node or self._shape(name) == (self.kept,)
         }
-        state = {f"{name}_": self.get(name) for name in self.attributes["fitted"].keys() - bulky}
-        given = {name: self.attributes.get(name) for name in kind.__dataclass_fields__}
-        parameters = {name: value for name, value in given.items() if isinstance(value, bool)}
+        parameters = {name: self.attributes.get(name) for name in kind.__dataclass_fields__}
+        parameters = {name: value for name, value in parameters.items() if isinstance(value, bool)}
         return np.asarray(kind.restore(parameters, state).score_variance, np.float64)
 
     def component_name(self, component: int) -> str:
@@ -134,6 +124,10 @@ class Step:
     @property
     def _group(self) -> str:
         return f"model/{self.number}"
+
+    def _shape(self, name: str) -> tuple[int, ...] | None:
+        path = f"{self._group}/{name}"
+        return self.result[path].shape if path in self.result else None
 
     def _with_later_shares(self, shares: np.ndarray) -> np.ndarray:
         """A model that can be merged keeps a summary, which also tells what was left out."""

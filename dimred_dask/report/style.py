@@ -32,13 +32,15 @@ def axes(ax: Axes | None) -> Axes:
     return ax
 
 
-def shown(value: Any, width: int = 80) -> str:
+def shown(value: Any, width: int = 80, digits: int = 6) -> str:
     """One line of at most `width` columns. The middle goes, since names often differ at the end."""
     if isinstance(value, np.datetime64):
         value = np.datetime_as_string(value, unit="auto")
     elif isinstance(value, float | np.floating):
         value = (
-            f"{value:.0f}" if float(value).is_integer() and abs(float(value)) < 1e15 else f"{value:.6g}"
+            f"{value:.0f}"
+            if float(value).is_integer() and abs(float(value)) < 1e15
+            else f"{value:.{digits}g}"
         )
     text = str(value)
     if len(text) > 2 * width:
@@ -61,6 +63,8 @@ def percent(share: float) -> str:
     """A share that is neither none nor all never looks so."""
     if 0.9995 <= share < 1 - 1e-6:
         return "over 99.9%"
+    if abs(share - 1) <= 1e-6:
+        return "100%"
     return f"{share:.1%}" if share >= 0.001 or share <= 0 else f"{100 * share:.2g}%"
 
 

@@ -21,12 +21,13 @@ _STYLE = {
     "axes.edgecolor": "#8a939e",
     "axes.linewidth": 0.6,
     "axes.formatter.limits": (-4, 6),
-    "legend.frameon": False,
+    "figure.constrained_layout.w_pad": 0.1,
     **dict.fromkeys(("text.color", "axes.labelcolor"), INK),
     **dict.fromkeys(("xtick.color", "ytick.color"), "#5b6672"),
     **dict.fromkeys(("xtick.labelsize", "ytick.labelsize"), 8),
 }
 _PAGE_INCHES = 11.0
+_BYTES_A_PIXEL = 0.5  # the fullest page has under 6 million pixels, so it stays under 5 MB
 _PNG = re.compile(r'(<image [^>]*?href=")data:image/png;base64,([^"]*)')
 
 
@@ -46,8 +47,13 @@ def render(draw: Callable[[Axes], object], about: str, across: int, inches: floa
 
 
 def _as_webp(image: re.Match[str]) -> str:
-    """Without loss, and about a quarter of the size for pictures of so few colours."""
-    packed = io.BytesIO()
-    with Image.open(io.BytesIO(base64.b64decode(image[2]))) as picture:
-        picture.save(packed, "webp", lossless=True, method=1, quality=30)
+    """WebP packs pictures of few colours far better than PNG. One of noise is made smaller."""
+    picture: Image.Image = Image.open(io.BytesIO(base64.b64decode(image[2])))
+    room = 1000 + _BYTES_A_PIXEL * picture.width * picture.height
+    while True:
+        picture.save(packed := io.BytesIO(), "webp", lossless=True, method=1, quality=30)
+        if packed.tell() <= room:
+            break
+        smaller = [max(1, int(0.8 * side)) for side in picture.size]
+        picture = picture.resize((smaller[0], smaller[1]), Image.Resampling.NEAREST)
     return f"{image[1]}data:image/webp;base64,{base64.b64encode(packed.getvalue()).decode()}"
