@@ -150,7 +150,7 @@ def _classes_at(classes: np.ndarray, places: np.ndarray) -> np.ndarray:
     found = classes[np.where(absent, 0, places).astype(np.intp)]
     if not absent.any():
         return found
-    return np.where(absent, np.nan if classes.dtype.kind in "iuf" else None, found)
+    return np.where(absent, np.array(np.nan if classes.dtype.kind in "iuf" else None), found)
 
 
 def delivered(data: Dataset, like: Any) -> Any:

@@ -75,10 +75,11 @@ class KernelLDA(Discriminant, KernelMethod):
     def plan(self, data: Dataset) -> Plan:
         wanted, count = self.checked_parameters().n_components, self.landmark_count(data)
         self.check_count(count, f"{count} landmarks")
-        kept = wanted if isinstance(wanted, int) else min(count, LIKELY_CLASSES - 1)
+        kept = wanted if isinstance(wanted, int) else count
         exact = isinstance(self.landmarks, str) and count == data.shape[0]
         estimated = frozenset(() if isinstance(wanted, int) else ("n_components",))
-        return Plan("exact" if exact else "nystrom", 2, kept, self._footprint(data, 2), estimated)
+        footprint = self._footprint(data, LIKELY_CLASSES)
+        return Plan("exact" if exact else "nystrom", 2, kept, footprint, estimated)
 
     def _learn(self, data: Dataset, plan: Plan) -> None:
         classes, data = self.count_classes(data), data.where(is_labelled)
@@ -131,7 +132,7 @@ class KernelLDA(Discriminant, KernelMethod):
         directions = self.kept_directions(found)
         directions = directions * signs((summary.deviations @ directions).T)
         self.adopt_classes(summary, found, directions)
-        self.coefficients_, self.offsets_ = whitening @ directions, summary.mean @ directions
+        self.adopt_scores(whitening @ directions, summary.mean @ directions)
 
     def _float32_suffices(self, rows: Array) -> bool:
         return bool((self.float32_error(rows) <= _FLOAT32_ERROR).all())

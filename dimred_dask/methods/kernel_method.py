@@ -109,7 +109,7 @@ class KernelMethod(Method):
     def adopt_sample(self, data: Dataset, drawn: Sample | None) -> Sample:
         """Set the kernel and the landmarks from these rows and their columns' moments alone."""
         columns = scale_columns(
-            drawn and drawn.columns, self.standardize, data.feature_weights, data.dtype
+            drawn.columns if drawn else None, self.standardize, data.feature_weights, data.dtype
         )
         assert drawn is not None
         moments = columns.moments
@@ -147,8 +147,14 @@ class KernelMethod(Method):
         return matrix
 
     @offloaded
+    def adopt_scores(
+        self, coefficients: np.ndarray, offsets: np.ndarray, in_float32: bool = False
+    ) -> None:
+        """A row's scores are its kernel with the landmarks, times `coefficients`, less `offsets`."""
+        self.coefficients_, self.offsets_ = coefficients, offsets
+        self.projects_in_float32_ = in_float32
+
     def project(self, values: Array) -> Array:
-        """It needs `coefficients_` on the landmarks, `offsets_` and `projects_in_float32_`."""
         narrow = self.projects_in_float32_ and not (is_double(values.dtype) or on_gpu(values))
         scores = self._scores(values, np.float32 if narrow else np.float64)
         return scores.astype(score_dtype(values.dtype), copy=False)

@@ -77,12 +77,14 @@ class LDA(Discriminant, LinearMethod):
         wanted, (rows, width) = self.checked_parameters().n_components, data.shape
         if not self.per_class:
             self.check_count(min(rows - 1, width), f"{rows:,} rows of n_features={width}")
-        count = wanted if isinstance(wanted, int) else min(rows, width, LIKELY_CLASSES) - 1 or 1
+        most = min(rows, max(width, LIKELY_CLASSES)) if self.per_class else min(rows - 1, width)
+        count = wanted if isinstance(wanted, int) else most
         estimated = frozenset(() if isinstance(wanted, int) else ("n_components",))
         if self._is_wide(data):
             inner = spectrum_plan(data, copies=6)
             return Plan("gram", inner.passes + 1, count, inner.footprint, estimated)
-        return Plan("scatter", 1, count, self._footprint(data, 2), estimated)
+        footprint = self._footprint(data, 2 if self.per_class else LIKELY_CLASSES)
+        return Plan("scatter", 1, count, footprint, estimated)
 
     def count_classes(self, data: Dataset) -> int:
         if not self.per_class:

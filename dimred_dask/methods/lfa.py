@@ -12,7 +12,7 @@ from dimred_dask.methods.base import Plan
 from dimred_dask.methods.linear_method import InvertibleLinearMethod
 from dimred_dask.methods.parameters import Components, Count, Seed
 from dimred_dask.methods.pca import PCA
-from dimred_dask.methods.solvers.spectrum import Spectrum
+from dimred_dask.methods.solvers.spectrum import Eigenbasis
 from dimred_dask.numerics.greedy import greedy_columns
 
 
@@ -82,7 +82,7 @@ class LFA(InvertibleLinearMethod):
     def _learn(self, data: Dataset, plan: Plan) -> None:
         pca = self._pca()
         pca.learn(data)
-        spectrum, variances = Spectrum.of_model(pca), pca.explained_variance_
+        spectrum, variances = Eigenbasis.of_model(pca), pca.explained_variance_
         modes, deviations = spectrum.axes, np.sqrt(variances)
         wanted = self.n_components if isinstance(self.n_components, int) else len(modes)
         if wanted > len(modes):

@@ -11,7 +11,7 @@ from dimred_dask.methods.base import Plan
 from dimred_dask.methods.linear_method import InvertibleLinearMethod
 from dimred_dask.methods.parameters import Count, NonNegative
 from dimred_dask.methods.pca import PCA
-from dimred_dask.methods.solvers.spectrum import Spectrum, spectrum_of, spectrum_plan
+from dimred_dask.methods.solvers.spectrum import Eigenbasis, spectrum_of, spectrum_plan
 from dimred_dask.numerics.eigen import signs
 from dimred_dask.numerics.greedy import greedy_columns
 from dimred_dask.numerics.sparse_loadings import sparse_loadings
@@ -88,7 +88,7 @@ class SparsePCA(InvertibleLinearMethod):
         if not converged:
             notice(f"sparse_pca was still improving after {self.max_iter} steps. Raise max_iter.")
 
-    def _adopt(self, components: np.ndarray, factor: np.ndarray, spectrum: Spectrum) -> None:
+    def _adopt(self, components: np.ndarray, factor: np.ndarray, spectrum: Eigenbasis) -> None:
         """Order the components by the adjusted variance of Zou, Hastie and Tibshirani."""
         scores, freedom = factor @ components.T, spectrum.weight - 1
         adding, basis = greedy_columns(scores, len(components))

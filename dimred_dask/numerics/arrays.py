@@ -16,8 +16,9 @@ GPU_TILE_CELLS = 1 << 27
 
 
 def is_sparse(values: Any) -> bool:
-    sparse = sys.modules.get("scipy.sparse")  # a dense job never pays for the import
-    return sparse is not None and sparse.issparse(values)
+    """A dense job never pays for the import, which another thread may be in the middle of."""
+    issparse = getattr(sys.modules.get("scipy.sparse"), "issparse", None)
+    return issparse is not None and issparse(values)
 
 
 def on_gpu(values: Any) -> bool:

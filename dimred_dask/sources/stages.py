@@ -94,6 +94,8 @@ def means(data: Dataset, preparation: Preparation) -> np.ndarray:
 
 def refilled(data: Dataset, keep: Callable[[Block], np.ndarray]) -> Dataset:
     """`data`, with its gaps filled by the means of the rows to `keep`, so no other row leaks in."""
+    if data.preparation is None:  # scores: their model has its own means
+        return data
     stages = list(data.stages)
     for at in [n for n, stage in enumerate(stages) if getattr(stage.apply, "func", 0) is _fill]:
         unfilled = replace(data, stages=data.stages[:at]).where(keep)

@@ -1,6 +1,8 @@
 """LDA against scikit-learn, published values and the textbook formulas."""
 
+import sys
 import tracemalloc
+from types import ModuleType
 
 import dask.array as da
 import numpy as np
@@ -18,6 +20,7 @@ from sklearn.neighbors import NearestCentroid
 from dimred_dask import LDA, InputError, merge
 from dimred_dask.engine.runtime import using
 from dimred_dask.methods import lda
+from dimred_dask.numerics.arrays import is_sparse
 from tests.oracles import assert_same_columns, classes, cuts
 
 IRIS, SPECIES = load_iris(return_X_y=True)
@@ -241,3 +244,9 @@ def test_text_and_number_labels_do_not_merge():
 def test_what_cannot_work_is_named(model, rows, labels, message):
     with pytest.raises(InputError, match=message):
         model.fit(rows, labels)
+
+
+def test_a_task_may_run_while_another_is_importing_scipy_sparse(monkeypatch):
+    """Many classes make a task import it, and every other task asks whether its rows are sparse."""
+    monkeypatch.setitem(sys.modules, "scipy.sparse", ModuleType("scipy.sparse"))
+    assert not is_sparse(IRIS)

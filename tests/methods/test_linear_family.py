@@ -92,7 +92,8 @@ def test_a_job_predicts_the_unlabelled_rows(method, unlabelled, tmp_path):
     labels[::5] = unlabelled
     pd.DataFrame(ROWS).add_prefix("x").assign(tree=labels).to_csv(tmp_path / "a.csv", index=False)
     source = {"path": tmp_path / "a.csv", "labels": "tree", "unlabelled": unlabelled}
-    run(job(source, tmp_path / "out.zarr", steps=[{"method": method}], include=["prediction"]))
+    with using(checkpoint_seconds=0):  # so that every summary is stored
+        run(job(source, tmp_path / "out.zarr", steps=[{"method": method}], include=["prediction"]))
     known = labels != unlabelled
     expected = {"lda": LDA, "kernel_lda": KernelLDA}[method]().fit(ROWS[known], labels[known])
     assert_allclose(stored(tmp_path / "out.zarr"), expected.transform(ROWS), atol=1e-7)

@@ -212,7 +212,8 @@ def test_a_job_stores_the_scores_and_fits_the_chosen_number(tmp_path, capsys):
         "output: {path: out.zarr}\n"
     )
     assert dimred(capsys, "plan", tmp_path / "job.yaml")[0] == 0
-    assert dimred(capsys, "run", tmp_path / "job.yaml")[0] == 0
+    with using(checkpoint_seconds=0):  # so that every summary is stored
+        assert dimred(capsys, "run", tmp_path / "job.yaml")[0] == 0
     result = zarr.open_group(tmp_path / "out.zarr", mode="r")
     record = result.attrs["dimred"]["cross_validation"]
     assert_same_scores(record, reference(lambda k: [decomposition.PCA(k)], "lda"))

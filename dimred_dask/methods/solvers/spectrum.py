@@ -7,7 +7,7 @@ import numpy as np
 from dimred_dask.engine.dataset import Dataset
 from dimred_dask.methods.base import Plan
 from dimred_dask.methods.pca import PCA
-from dimred_dask.methods.solvers import covariance
+from dimred_dask.methods.solvers import covariance, gram
 from dimred_dask.methods.solvers.problem import Problem
 from dimred_dask.numerics.moments import FLOAT64
 
@@ -15,7 +15,7 @@ _RESOLVED = 1e-14  # of the largest eigenvalue
 
 
 @dataclass(frozen=True)
-class Spectrum:
+class Eigenbasis:
     """Of the rows `(x - mean) * factors`."""
 
     mean: np.ndarray
@@ -29,7 +29,7 @@ class Spectrum:
     """Orthonormal rows."""
 
     @classmethod
-    def of_model(cls, pca: PCA) -> "Spectrum":
+    def of_model(cls, pca: PCA) -> "Eigenbasis":
         columns = pca.mean_, pca.scale_, pca.factors_, pca.summary_.variance
         axes = pca.components_.astype(np.float64)
         return cls(*columns, pca.n_samples_, pca.singular_values_**2, axes)
@@ -50,16 +50,16 @@ def spectrum_plan(data: Dataset, copies: int) -> Plan:
     return replace(plan, footprint=replace(plan.footprint, solve=solve))
 
 
-def spectrum_of(data: Dataset, standardize: bool = False) -> Spectrum:
+def spectrum_of(data: Dataset, standardize: bool = False) -> Eigenbasis:
     """Tall data is summed once, in float64: no user of this needs its smallest eigenvalues."""
-    if is_wide(data):
-        pca = PCA(data.shape[0] - 1, standardize=standardize, solver="gram")
-        pca.learn(data)
-        return Spectrum.of_model(pca)
     problem = Problem("all", standardize, data.feature_weights, data.dtype, data.shape)
-    found = covariance.axes_of(covariance.summed(data, FLOAT64), problem)
+    if is_wide(data):
+        found = gram.solve(data, problem)
+    else:
+        found = covariance.axes_of(covariance.summed(data, FLOAT64), problem)
     columns, moments = found.columns, found.columns.moments
     scaling = moments.mean, columns.scale, columns.factors, moments.variance
     kept = found.values > np.maximum(problem.noise(found), _RESOLVED * found.values[0])
     kept[0] = True
-    return Spectrum(*scaling, moments.weight, found.values[kept], found.vectors.T[kept])
+    axes = found.vectors.T[kept].astype(np.float64, copy=False)
+    return Eigenbasis(*scaling, moments.weight, found.values[kept], axes)

@@ -63,7 +63,7 @@ def solved_scores(step: Method, summing: Summing, footprint: Footprint) -> np.nd
 
 
 def _pca_models(step: Method, summing: Summing) -> Models | None:
-    data, most, models = summing.data, summing.candidates[-1], {}
+    data, most, models = summing.data, summing.candidates[-1], Models()
     standardize = step.parameters["standardize"]
     problem = Problem(most, standardize, data.feature_weights, data.dtype, data.shape)
     for number, summary, moments in summing.training_summaries(FLOAT64):
@@ -113,7 +113,7 @@ def _on_rung(
     step: KernelMethod, problem: KernelProblem, summing: Summing, rung: str
 ) -> Models | str:
     """Each fold's model, or the higher rung that one of them needs."""
-    whitened, whitening, models = rung == WHITENED, problem.whitener, {}
+    whitened, whitening, models = rung == WHITENED, problem.whitener, Models()
     features = nystrom.Whitened(problem.features, whitening) if whitened else problem.features
     metric = np.eye(whitening.shape[1]) if whitened else whitening
     precision = FLOAT32 if rung == FLOAT32 else FLOAT64
@@ -122,8 +122,7 @@ def _on_rung(
         if (needed := problem.rung_needed(axes, moments, rung, summing.data.dtype)) != rung:
             return needed
         matrix = axes.coefficients[:, axes.values > nystrom.CUTOFF * axes.values[0]]
-        model = copy(step)
-        model.coefficients_ = whitening @ matrix if whitened else matrix
-        model.offsets_, model.projects_in_float32_ = moments.mean @ matrix, rung == FLOAT32
+        model, coefficients = copy(step), whitening @ matrix if whitened else matrix
+        model.adopt_scores(coefficients, moments.mean @ matrix, rung == FLOAT32)
         models[number] = model.project, summing.predictors(summary, moments.mean, matrix)
     return models
