@@ -153,7 +153,15 @@ def opened(source: Source) -> Result:
             f"A {type(source).__name__} is not a result. Give the path of one, or what open_result "
             "returns. To plot a fitted estimator, save it first."
         )
-    return read_result(place)
+    result = read_result(place)
+    for name in result.record["arrays"] if place is not source else ():
+        rows = name != "reconstruction" and name in source
+        if rows and source[name].size != np.prod(result[name].shape):
+            raise InputError(
+                f"Plots are drawn from all of {result.location}, and this is only a part of it. "
+                "Give the whole result, or plot the selection with xarray."
+            )
+    return result
 
 
 def steps_of(result: Result) -> list[Step]:

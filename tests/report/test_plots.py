@@ -129,7 +129,9 @@ def test_what_cannot_be_drawn_is_explained(wine, plot, options, message):
         plot(wine, axis(), **options)
 
 
-def test_an_estimator_is_not_a_result():
+def test_a_selection_or_an_estimator_is_not_a_result(wine):
+    with pytest.raises(InputError, match="only a part"):
+        report.plot_scores(open_result(wine).isel(sample=slice(50)), axis())
     with pytest.raises(InputError, match="save it first"):
         report.plot_scree(PCA(), axis())
 
