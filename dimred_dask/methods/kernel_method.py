@@ -150,7 +150,7 @@ class KernelMethod(Method):
     def adopt_scores(
         self, coefficients: np.ndarray, offsets: np.ndarray, in_float32: bool = False
     ) -> None:
-        """A row's scores are its kernel with the landmarks, times `coefficients`, less `offsets`."""
+        """The scores are the kernel with the landmarks, times `coefficients`, less `offsets`."""
         self.coefficients_, self.offsets_ = coefficients, offsets
         self.projects_in_float32_ = in_float32
 
