@@ -77,7 +77,9 @@ def reduce(
         str, Argument(metavar="INPUT", help="A file, folder, quoted glob, URL or example:NAME.")
     ],
     output_path: Annotated[str, Argument(metavar="OUTPUT", help="The Zarr store to write.")],
-    method: Annotated[str, Option(help="Such as pca, kernel_pca, lda, ica or isomap.")] = "pca",
+    method: Annotated[
+        str, Option(metavar="NAME", help="Such as pca, kernel_pca, lda, ica or isomap.")
+    ] = "pca",
     components: Annotated[
         str | None,
         Option("-k", "--n-components", metavar="K", help="A number, a variance share, or all."),
@@ -132,7 +134,7 @@ def verify(store: Store, options: StorageOptions = None) -> None:
 @app.command()
 def merge(
     stores: Annotated[
-        list[str], Argument(metavar="STORE...", help="One-step pca or lda models of separate data.")
+        list[str], Argument(metavar="STORE", help="One-step pca or lda models of separate data.")
     ],
     output: Annotated[str, Option("--output", "-o", metavar="STORE", help="The model to write.")],
     if_exists: Annotated[

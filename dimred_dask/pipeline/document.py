@@ -12,9 +12,9 @@ from typing import Any
 from dimred_dask.errors import InputError
 from dimred_dask.store.secrets import hide_variable
 
-MOST_BYTES = 500_000
+MOST_BYTES = 250_000
 MOST_LEVELS = 20
-MOST_VALUES = 200_000
+MOST_VALUES = 100_000
 """With each alias counted as all that it stands for."""
 
 Keys = tuple[str | int, ...]
@@ -112,7 +112,7 @@ def read_document(source: str | os.PathLike[str] | Mapping[str, Any]) -> Documen
     data, lines = parse(content, str(path))
     if not isinstance(data, dict):
         raise InputError(f"{path} is not a config: it needs the keys input, steps and output.")
-    return Document(data, Path(os.path.abspath(path)).parent, str(path), lines)
+    return Document(data, path.parent.resolve(), str(path), lines)
 
 
 def parse(content: str | bytes, name: str) -> tuple[Any, dict[Keys, int]]:

@@ -10,7 +10,7 @@ _SECRET_VARIABLE = re.compile(r"secret|token|passw|credential|(access|api|accoun
 _SHORTEST_SECRET = 8  # hiding a word such as "test" would garble names, and protect nothing
 # In an abfs URL, the part before the @ is the container.
 _USER = re.compile(r"\b(?!abfss?://)([a-z][a-z0-9+]{0,15}://)[^/\s]*@", re.IGNORECASE)
-_QUERY = re.compile(r"""(\bhttps?://[^\s?"']*)\?[^\s"')=]*=[^\s"')]*""", re.IGNORECASE)
+_QUERY = re.compile(r"""(\bhttps?://[^\s?"']{0,2000})\?[^\s"')=]*=[^\s"')]*""", re.IGNORECASE)
 
 _known: set[str] = set()
 

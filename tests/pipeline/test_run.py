@@ -302,3 +302,26 @@ def test_report_and_export_from_the_command_line(values, capsys):
     assert jobs.dimred(capsys, "report", "out", "--output", "out.html")[0] == 0
     assert jobs.Path("out.parquet").read_bytes().startswith(b"PAR1")
     assert "<svg" in jobs.Path("out.html").read_text("utf-8")
+
+
+def test_absent_chunks_of_the_input_are_logged_and_recorded(capsys):
+    zarr.create_array("x.zarr", data=jobs.rows(40), chunks=(10, 6))
+    os.remove("x.zarr/c/2/0")
+    assert "Notice: 1 chunk" in jobs.dimred(capsys, "reduce", "x.zarr", "out")[2]
+    record = zarr.open_group("out", mode="r").attrs["dimred"]
+    assert (record["absent_chunks"], len(record["notices"])) == (1, 1)
+
+
+def test_a_model_takes_columns_by_name_and_refuses_a_contradiction():
+    values = np.abs(jobs.rows(50, 3))
+    for name, order in [("abc", [0, 1, 2]), ("cab", [2, 0, 1]), ("ac", [0, 2])]:
+        np.savetxt(
+            f"{name}.csv", values[:, order], delimiter=",", header=",".join(name), comments=""
+        )
+    run(job({"path": "abc.csv", "log1p": True}, "model", 2))
+    run(job("cab.csv", "out", model="model"))
+    np.testing.assert_allclose(stored("out"), svd_scores(np.log1p(values), 2), atol=1e-9)
+    with pytest.raises(InputError, match="lacks the column 'b'"):
+        run(job("ac.csv", "other", model="model"))
+    with pytest.raises(InputError, match="fitted with log1p"):
+        run(job({"path": "abc.csv", "log1p": False}, "other", model="model"))

@@ -4,6 +4,7 @@ import json
 import logging
 import time
 from base64 import b64encode
+from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
 
@@ -202,3 +203,12 @@ def test_a_login_in_a_url_is_used_and_is_not_stored(tmp_path, values, monkeypatc
     np.testing.assert_allclose(jobs.stored(tmp_path / "out"), jobs.svd_scores(values, 3))
     everything = repr((done, refused, jobs.files_in(tmp_path / "out")))
     assert not any(word in everything for word in ("hunter2", "a-long-token", "opensesame", login))
+
+
+def test_a_listing_longer_than_a_page_is_whole(s3):
+    folder, names = locate(s3.url, s3.storage_options), [f"{number}" for number in range(1005)]
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda name: (folder / name).write(b""), names))
+    assert {entry.name for entry in folder.files()} == set(folder.children()) == set(names)
+    folder.delete()
+    assert list(folder.files()) == []
