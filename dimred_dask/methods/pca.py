@@ -175,7 +175,9 @@ class PCA(Method):
 
     def _centred(self, values: Array) -> Centred:
         dtype = np.promote_types(values.dtype, np.float64 if on_gpu(values) else np.float32)
-        return Centred.of(values, self.mean_, needed_factors(self.factors_), dtype)
+        return Centred.of(
+            values, self.mean_, needed_factors(self.factors_), dtype, self.mean_is_small_
+        )
 
     def _project_tile(self, values: Array) -> Array:
         return self._centred(values).times(self.components_.T)
@@ -250,6 +252,7 @@ class PCA(Method):
             columns.factors,
         )
         self.feature_weights_ = problem.feature_weights
+        self.mean_is_small_ = amplification(values, self.components_.T, columns.mean_squares) <= 16
         self.explained_variance_ = values / freedom
         self.explained_variance_ratio_ = values / total
         self.singular_values_ = np.sqrt(values)

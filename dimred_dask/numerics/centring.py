@@ -48,9 +48,19 @@ class Centred:
 
     @classmethod
     def of(
-        cls, values: Array, mean: np.ndarray, factors: np.ndarray | None, dtype: DTypeLike
+        cls,
+        values: Array,
+        mean: np.ndarray,
+        factors: np.ndarray | None,
+        dtype: DTypeLike,
+        mean_is_small: bool = False,
     ) -> Self:
-        """`(values - mean) * factors`; sparse rows are always worked on in float64."""
+        """`(values - mean) * factors`; sparse rows are always worked on in float64.
+
+        A mean that is small beside the spread cancels nothing, which spares a copy of the rows.
+        """
+        if mean_is_small and factors is None and not is_sparse(values):
+            return cls(values.astype(dtype, copy=False), beside(values, mean, dtype))
         if is_sparse(values):
             values, shift = shifted_sparse(values, mean)
             if factors is not None:

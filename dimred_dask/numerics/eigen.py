@@ -15,12 +15,12 @@ def top_eigenpairs(matrix: Array, count: int | None = None) -> tuple[np.ndarray,
     """The `count` largest eigenvalues, descending, and their vectors as columns."""
     size = len(matrix)
     count = size if count is None else min(count, size)
-    if size >= _ITERATE_FROM and 16 * (count + 16) <= size:
+    if size >= _ITERATE_FROM and 32 * (count + 16) <= size:
         start = np.random.default_rng(0).standard_normal((size, count + 16))
         steps = ritz_pairs(lambda block: to_host(matrix @ beside(matrix, block)), start)
         for values, vectors, residuals in islice(steps, size // (2 * start.shape[1])):
             wanted = values[:count]
-            if (residuals[:count] <= np.maximum(1e-10 * wanted, 1e-14 * values[0])).all():
+            if (residuals[:count] <= np.maximum(1e-9 * wanted, 1e-14 * values[0])).all():
                 return wanted, beside(matrix, vectors[:, :count])
     if size <= _ALL_AT_ONCE or 4 * count > size or on_gpu(matrix):
         values, vectors = namespace(matrix).linalg.eigh(matrix)

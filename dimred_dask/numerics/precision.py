@@ -29,7 +29,7 @@ def amplification(values: np.ndarray, vectors: np.ndarray, squares: np.ndarray) 
     """How much relative errors in a scatter with diagonal `squares` grow in these eigenvalues."""
     if not len(values) or values[-1] <= 0:
         return np.inf
-    return float((squares @ vectors**2 / values).max())
+    return float((np.einsum("i,ij,ij->j", squares, vectors, vectors) / values).max())
 
 
 def rung_needed(

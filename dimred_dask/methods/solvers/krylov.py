@@ -42,23 +42,29 @@ def footprint(data: Dataset, problem: Problem, count: int | None = None) -> Foot
 
 
 def solve(data: Dataset, problem: Problem) -> Axes:
-    side = (Rows if data.shape[0] >= data.shape[1] else Features)(data, problem)
-    search = _Search(data, problem, side)
+    search = _Search(data, problem)
     while not search.run():
         pass
-    return side.axes(search.values, search.vectors, search.rung)
+    return search.side.axes(search.values, search.vectors, search.rung)
 
 
 class _Search:
     """Finds eigenpairs from the top down, as far at a time as its arithmetic resolves them."""
 
-    def __init__(self, data: Dataset, problem: Problem, side: Rows | Features) -> None:
-        self.data, self.problem, self.side = data, problem, side
+    def __init__(self, data: Dataset, problem: Problem) -> None:
+        self.data, self.problem = data, problem
+        self.random = np.random.default_rng(problem.seed)
+        drawn = self._random(block_size(data, first_count(problem)))
+        side: Rows | Features = (Rows if data.shape[0] >= data.shape[1] else Features)(
+            data, problem, drawn
+        )
+        self.side = side
+        # A little of the random start stays, since a rough product may miss directions or overflow.
+        rough = np.nan_to_num(side.start, posinf=0, neginf=0)
+        self.start = rough / (np.abs(rough).max() or 1) + 1e-9 * drawn
         self.values, self.vectors = np.empty(0), np.empty((side.size, 0))
         narrow = may_use_float32(data) and data.density is None
         self.rung = FLOAT32 if narrow and fits_float32(side.columns.squares) else FLOAT64
-        self.random = np.random.default_rng(problem.seed)
-        self.start = self._random(block_size(data, first_count(problem)))
         self.passes: Iterator[int] = counting(1)
 
     def run(self) -> bool:
@@ -117,7 +123,7 @@ class _Search:
         self.start = np.concatenate([self.start, self._random(more)], axis=1)[:, : self.side.size]
 
     def _random(self, columns: int) -> np.ndarray:
-        return self.random.standard_normal((self.side.size, columns))
+        return self.random.standard_normal((min(self.data.shape), columns))
 
 
 def _converged(

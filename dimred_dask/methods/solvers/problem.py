@@ -23,6 +23,11 @@ class Columns:
     rounding: np.ndarray
     """How much of `squares` may be the input's own rounding."""
 
+    @property
+    def mean_squares(self) -> np.ndarray:
+        """What centring took from `squares`."""
+        return self.moments.weight * (self.moments.mean * self.factors) ** 2
+
 
 @dataclass(frozen=True)
 class Axes:

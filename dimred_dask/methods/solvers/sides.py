@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from typing import Self
 
 import numpy as np
 
@@ -10,70 +11,107 @@ from dimred_dask.engine.columns import by_columns
 from dimred_dask.engine.dataset import Block, Dataset, first_non_finite, non_finite_error
 from dimred_dask.engine.device import on_device
 from dimred_dask.engine.verbs import add_pairs, reduce
-from dimred_dask.methods.solvers.covariance import summed
 from dimred_dask.methods.solvers.problem import Axes, Columns, Problem, needed_factors
 from dimred_dask.numerics.arrays import Array, beside, is_sparse, spans, tile_rows, to_host
 from dimred_dask.numerics.centring import Centred
 from dimred_dask.numerics.moments import DIAGONAL, Moments, moments_of
+from dimred_dask.numerics.precision import is_double
 from dimred_dask.numerics.products import add_products, sum_products, work_dtype
 
 
-class Rows:
-    """ZᵀZ, whose eigenvectors are the axes."""
+@dataclass(frozen=True)
+class _Scaling:
+    """What a task needs to turn stored values into tiles of Z, row weights aside."""
 
-    def __init__(self, data: Dataset, problem: Problem) -> None:
+    mean: np.ndarray
+    factors: np.ndarray | None
+    mean_is_small: bool
+
+    @classmethod
+    def of(cls, columns: Columns) -> Self:
+        small = bool(columns.mean_squares.sum() <= 4 * columns.squares.sum())
+        return cls(columns.moments.mean, needed_factors(columns.factors), small)
+
+    @classmethod
+    def rough(cls, moments: Moments, standardize: bool) -> Self:
+        """From one block's own moments, which is good enough for a starting point."""
+        squares, mean = moments.squares, moments.mean
+        factors = np.where(squares > 0, squares, np.inf) ** -0.5 if standardize else None
+        return cls(mean, factors, bool(moments.weight * (mean @ mean) <= 4 * squares.sum()))
+
+    def tile(self, values: Array, dtype: np.dtype, columns: slice = slice(None)) -> Centred:
+        factors = None if self.factors is None else self.factors[columns]
+        return Centred.of(values, self.mean[columns], factors, dtype, self.mean_is_small)
+
+
+class Rows:
+    """ZᵀZ, whose eigenvectors are the axes.
+
+    The pass that finds the means also multiplies `start`, roughly, into `self.start`.
+    """
+
+    def __init__(self, data: Dataset, problem: Problem, start: np.ndarray) -> None:
         self.data, self.size = data, data.shape[1]
-        self.columns = problem.columns(summed(data, DIAGONAL))
+        each = partial(_first_look_at_rows, problem.standardize, _narrowed(start, data))
+        moments, self.start = reduce(data, each, add_pairs, title="column means") or (None, start)
+        self.columns = problem.columns(moments)
 
     def multiply(self, vectors: np.ndarray, rung: str) -> np.ndarray:
-        dtype = work_dtype(rung)
-        scaling = self.columns.moments.mean, needed_factors(self.columns.factors), dtype
-        each = partial(_row_product, *scaling, vectors.astype(dtype))
+        each = partial(_row_product, _Scaling.of(self.columns), vectors.astype(work_dtype(rung)))
         return reduce(self.data, each, title=f"krylov ({rung})")
 
     def axes(self, values: np.ndarray, vectors: np.ndarray, rung: str) -> Axes:
         return Axes(self.columns, values, vectors)
 
 
-def _row_product(
-    mean: np.ndarray, factors: np.ndarray | None, dtype: np.dtype, vectors: np.ndarray, block: Block
-) -> Array:
-    rows, width = block.values.shape
-    total = beside(block.values, np.zeros(vectors.shape))
-    step = max(1, rows) if is_sparse(block.values) else tile_rows(width, like=block.values)
-    for span in spans(rows, step):
-        tile = Centred.of(block.values[span], mean, factors, dtype)
+def _row_product(scaling: _Scaling, vectors: np.ndarray, block: Block) -> np.ndarray:
+    total = np.zeros(vectors.shape)
+    for span in _tile_spans(block.values):
+        tile = scaling.tile(block.values[span], vectors.dtype)
         scores = tile.times(vectors)
         if block.weights is not None:
             scores *= beside(scores, block.weights[span, None])
-        total += tile.transposed_times(scores)
-    return to_host(total)
+        total += to_host(tile.transposed_times(scores))
+    return total
+
+
+def _first_look_at_rows(
+    standardize: bool, start: np.ndarray, block: Block
+) -> tuple[Moments, np.ndarray] | None:
+    if (moments := moments_of(block.values, block.weights, DIAGONAL)) is None:
+        return None
+    moments = moments.on_host()
+    with np.errstate(all="ignore"):
+        return moments, _row_product(_Scaling.rough(moments, standardize), start, block)
 
 
 class Features:
     """ZZᵀ, which is the smaller for wide data. One more pass turns its eigenvectors into axes."""
 
-    def __init__(self, data: Dataset, problem: Problem) -> None:
+    def __init__(self, data: Dataset, problem: Problem, start: np.ndarray | None = None) -> None:
         view, self.in_use, weights = by_columns(data)
-        self.view = on_device(view)
-        self.size = data.shape[0]
-        self.roots = np.ones(self.size) if weights is None else np.sqrt(weights)
-        parts = reduce(self.view, partial(_column_moments, data, weights), title="column means")
-        self.columns: Columns = problem.columns(_side_by_side(parts) if parts else None)
-        self.tiles = _ColumnTiles(self.columns.moments.mean, needed_factors(self.columns.factors))
+        self.view, self.size = on_device(view), data.shape[0]
+        self.roots = np.ones((self.size, 1)) if weights is None else np.sqrt(weights)[:, None]
+        start = np.empty((self.size, 0)) if start is None else start * self.roots
+        each = partial(
+            _first_look_at_columns, data, weights, problem.standardize, _narrowed(start, data)
+        )
+        parts, start = reduce(self.view, each, add_pairs, title="column means") or (None, start)
+        self.columns = problem.columns(parts and _side_by_side(parts))
+        self.scaling, self.start = _Scaling.of(self.columns), start * self.roots
 
     def multiply(self, vectors: np.ndarray, rung: str) -> np.ndarray:
-        each = partial(self.tiles.through, vectors * self.roots[:, None], rung, False)
-        _, product = reduce(self.view, each, add_pairs, title=f"krylov ({rung})")
-        return product * self.roots[:, None]
+        return self._through(vectors, rung, f"krylov ({rung})", keep=False)[1] * self.roots
 
     def gram(self, rung: str) -> np.ndarray:
-        each, merge = partial(self.tiles.gram, self.roots, rung), partial(add_products, rung=rung)
+        each, merge = (
+            partial(_gram, self.scaling, self.roots, rung),
+            partial(add_products, rung=rung),
+        )
         return to_host(reduce(self.view, each, merge, title=f"gram matrix ({rung})"))
 
     def axes(self, values: np.ndarray, vectors: np.ndarray, rung: str) -> Axes:
-        each = partial(self.tiles.through, vectors * self.roots[:, None], rung, True)
-        parts, scores = reduce(self.view, each, add_pairs, title="components")
+        parts, scores = self._through(vectors, rung, "components", keep=True)
         axes = np.concatenate(parts)
         lengths = np.sqrt(np.einsum("ij,ij->j", axes, axes, dtype=np.float64))
         lengths[lengths == 0] = 1
@@ -81,54 +119,79 @@ class Features:
         scores[~self.in_use] = np.nan
         return Axes(self.columns, values, axes, scores / lengths)
 
+    def _through(
+        self, vectors: np.ndarray, rung: str, title: str, keep: bool
+    ) -> tuple[list, np.ndarray]:
+        weighted = (vectors * self.roots).astype(work_dtype(rung))
+        return reduce(
+            self.view,
+            partial(_column_product, self.scaling, weighted, keep),
+            add_pairs,
+            title=title,
+        )
 
-@dataclass(frozen=True)
-class _ColumnTiles:
-    """What a task does with a block of the transposed view."""
 
-    mean: np.ndarray
-    factors: np.ndarray | None
+def _column_product(
+    scaling: _Scaling, vectors: np.ndarray, keep: bool, block: Block, first: int | None = None
+) -> tuple[list[np.ndarray], np.ndarray]:
+    """Zᵀ·vectors if it is kept, and Z·Zᵀ·vectors. `first` is the block's place in `scaling`."""
+    kept, total = [], np.zeros(vectors.shape)
+    first = block.span.start if first is None else first
+    for tile in _column_tiles(
+        scaling, first, block.values, vectors.dtype, _tile_spans(block.values)
+    ):
+        loadings = tile.transposed_times(vectors)
+        total += to_host(tile.times(loadings))
+        kept += [to_host(loadings)] if keep else []
+    return kept, total
 
-    def through(
-        self, vectors: np.ndarray, rung: str, keep: bool, block: Block
-    ) -> tuple[list[np.ndarray], np.ndarray]:
-        """Zᵀ·vectors if it is to be kept, and Z·Zᵀ·vectors."""
-        kept, total = [], np.zeros(vectors.shape)
-        vectors = vectors.astype(work_dtype(rung))
-        for tile in self._tiles(block, rung, whole=is_sparse(block.values)):
-            loadings = tile.transposed_times(vectors)
-            total += to_host(tile.times(loadings))
-            kept += [to_host(loadings)] * keep
-        return kept, total
 
-    def gram(self, roots: np.ndarray, rung: str, block: Block) -> Array:
-        roots = beside(block.values, roots[:, None], work_dtype(rung))
-        tiles = ((tile.explicit() * roots).T for tile in self._tiles(block, rung, whole=False))
-        return sum_products(tiles, rung)
+def _gram(scaling: _Scaling, roots: np.ndarray, rung: str, block: Block) -> Array:
+    values, dtype = block.values, work_dtype(rung)
+    parts = spans(values.shape[0], tile_rows(values.shape[1], like=values))
+    tiles = _column_tiles(scaling, block.span.start, values, dtype, parts)
+    return sum_products(
+        ((tile.explicit() * beside(values, roots, dtype)).T for tile in tiles), rung
+    )
 
-    def _tiles(self, block: Block, rung: str, whole: bool) -> Iterator[Centred]:
-        features, rows = block.values.shape
-        for span in spans(features, features if whole else tile_rows(rows, like=block.values)):
-            numbers = block.rows[span]
-            factors = None if self.factors is None else self.factors[numbers]
-            yield Centred.of(
-                _turned(block.values[span]), self.mean[numbers], factors, work_dtype(rung)
-            )
+
+def _first_look_at_columns(
+    data: Dataset, weights: np.ndarray | None, standardize: bool, start: np.ndarray, block: Block
+) -> tuple[list[Moments], np.ndarray] | None:
+    values = _turned(block.values)
+    if (found := first_non_finite(values)) is not None:
+        place, column = data.matrix.locate(found[0]), block.span.start + found[1]
+        raise non_finite_error(place, column, data.names, float(values[found]))
+    if (moments := moments_of(values, weights, DIAGONAL)) is None:
+        return None
+    moments = moments.on_host()
+    if not start.size:
+        return [moments], start
+    with np.errstate(all="ignore"):
+        scaling = _Scaling.rough(moments, standardize)
+        return [moments], _column_product(scaling, start, False, block, first=0)[1]
+
+
+def _column_tiles(
+    scaling: _Scaling, first: int, values: Array, dtype: np.dtype, parts: Iterator[slice]
+) -> Iterator[Centred]:
+    for span in parts:
+        yield scaling.tile(
+            _turned(values[span]), dtype, slice(first + span.start, first + span.stop)
+        )
+
+
+def _tile_spans(values: Array) -> Iterator[slice]:
+    rows, width = values.shape
+    return spans(rows, max(1, rows) if is_sparse(values) else tile_rows(width, like=values))
 
 
 def _turned(values: Array) -> Array:
     return values.T.tocsr() if is_sparse(values) else values.T
 
 
-def _column_moments(
-    data: Dataset, weights: np.ndarray | None, block: Block
-) -> list[Moments] | None:
-    values = _turned(block.values)
-    if (found := first_non_finite(values)) is not None:
-        place, column = data.matrix.locate(found[0]), block.span.start + found[1]
-        raise non_finite_error(place, column, data.names, float(values[found]))
-    moments = moments_of(values, weights, DIAGONAL)
-    return moments and [moments.on_host()]
+def _narrowed(start: np.ndarray, data: Dataset) -> np.ndarray:
+    return start if is_double(data.dtype) else start.astype(np.float32)
 
 
 def _side_by_side(parts: list[Moments]) -> Moments:
