@@ -68,7 +68,8 @@ class Isomap(NeighbourMethod, ScalingMethod):
 
     def projection_footprint(self, data: Dataset, n_components: int) -> Footprint:
         footprint, size = super().projection_footprint(data, n_components), self.sample_size(data)
-        return replace(footprint, held=footprint.held + 8 * size * self.landmark_count(size))
+        cells = max(size * self.landmark_count(size), np.size(self.state.get("geodesics_", ())))
+        return replace(footprint, held=footprint.held + 8 * cells)
 
     def _learn(self, data: Dataset, plan: Plan) -> None:
         points, population = self.draw(data)

@@ -16,8 +16,8 @@ from dimred_dask.methods.linear_method import projected
 from dimred_dask.methods.pca import PCA
 from dimred_dask.methods.scaling_method import JUDGED_POINTS, ScalingMethod, scaling_bytes
 from dimred_dask.methods.solvers import distance_table
-from dimred_dask.numerics.arrays import Array, by_tiles, is_sparse, score_dtype, to_host
-from dimred_dask.numerics.distances import Metric, distances_to
+from dimred_dask.numerics.arrays import Array, is_sparse, score_dtype, to_host
+from dimred_dask.numerics.distances import WORKING_BYTES, Metric, distances_to
 from dimred_dask.numerics.eigen import signs
 from dimred_dask.numerics.moments import FLOAT64, Moments, moments_of
 from dimred_dask.numerics.scaling import Triangulation, exact_scaling, landmark_scaling
@@ -51,7 +51,8 @@ class MDS(ScalingMethod):
     Examples
     --------
     >>> from dimred_dask import MDS
-    >>> MDS(1, metric="precomputed").fit_transform([[0, 1, 5], [1, 0, 4], [5, 4, 0]]).round(9)
+    >>> table = [[0.0, 1.0, 5.0], [1.0, 0.0, 4.0], [5.0, 4.0, 0.0]]
+    >>> MDS(1, metric="precomputed").fit_transform(table).round(9)
     array([[-2.],
            [-1.],
            [ 3.]])
@@ -77,9 +78,9 @@ class MDS(ScalingMethod):
         square = 8 * count**2
         projecting = self.projection_footprint(data, kept)
         footprint = Footprint(
-            task=projecting.task + (0 if exact else 2 * square + (96 << 20)),
+            task=projecting.task + (0 if exact else square + (64 << 20)),
             summary=0 if exact else square,
-            held=projecting.held + 2 * square,
+            held=projecting.held + (square if exact else 2 * square),
             solve=scaling_bytes(count, exact) + projecting.task,
         )
         return Plan("exact" if exact else "landmarks", 2 - exact, kept, footprint)
@@ -87,10 +88,10 @@ class MDS(ScalingMethod):
     def projection_footprint(self, data: Dataset, n_components: int) -> Footprint:
         if self.metric in (*_LINEAR, "precomputed"):
             return super().projection_footprint(data, n_components)
-        wide = data.row_bytes * 8 / data.dtype.itemsize
-        count = self.landmark_count(data.shape[0])
-        task = (48 << 20) + 3 * wide * (count + min(data.block_rows, (1 << 19) // count))
-        return Footprint(task=int(task), held=int(count * (3 * data.row_bytes + 16 * n_components)))
+        fitted = self.landmarks_.shape[0] if "landmarks_" in self.state else 0
+        count = max(fitted, self.landmark_count(data.shape[0]))
+        held = count * (2 * data.row_bytes + 16 * n_components)
+        return Footprint(task=WORKING_BYTES, held=int(held))
 
     def _learn(self, data: Dataset, plan: Plan) -> None:
         if self.metric in _LINEAR:
@@ -103,7 +104,7 @@ class MDS(ScalingMethod):
             stored_as = data.dtype
         else:
             self.landmarks_, rows = rows_in_order(data, count, self.random_state)
-            among = by_tiles(self._distances(), self.landmarks_, max(1, (1 << 19) // count))
+            among = self._distances()(self.landmarks_)
         self.check_distances(among)
         if len(among) == rows:
             scaling = exact_scaling(among, None, self.n_components, stored_as)

@@ -28,6 +28,7 @@ from dimred_dask.numerics.neighbours import Found, NeighbourIndex
 _WIDEST_DENSE = 256
 _AFFORDABLE_BYTES, _FEWEST_SAMPLES = 64 << 20, 2500
 _LIBRARY_BYTES = 60 << 20  # SciPy's graphs and trees, and scikit-learn's search
+_SEARCH_BYTES = 96 << 20
 _PARTS_NAMED = 10
 
 
@@ -78,17 +79,23 @@ class NeighbourMethod(Method):
         return self.n_neighbors
 
     def projection_footprint(self, data: Dataset, n_components: int) -> Footprint:
-        held = _LIBRARY_BYTES + self.sample_size(data) * (2 * _row_bytes(data) + 16 * n_components)
-        return Footprint(task=64 << 20, held=int(held))
+        fitted = self.sample_.points.shape[0] if "sample_" in self.state else 0
+        stored = data.row_bytes if data.density is None else _row_bytes(data)
+        row = stored + _row_bytes(data) + 16 * n_components  # the search has a float64 copy
+        held = _LIBRARY_BYTES + max(fitted, self.sample_size(data)) * row
+        return Footprint(task=_SEARCH_BYTES, held=int(held))
 
     def graph_footprint(self, data: Dataset, n_components: int, solve: int) -> Footprint:
         """For drawing the sample and finding its neighbours, and then `solve` bytes more."""
         size = self.sample_size(data)
         edges = 64 * size * self.neighbour_count(size)
         projecting = self.projection_footprint(data, n_components)
-        drawing = int(size * _row_bytes(data))
+        drawing = int(2 * size * data.row_bytes)
         return replace(
-            projecting, task=16 << 20, held=projecting.held + drawing, solve=edges + solve
+            projecting,
+            task=16 << 20,
+            held=projecting.held + drawing,
+            solve=edges + max(solve, _SEARCH_BYTES),
         )
 
     def draw(self, data: Dataset) -> tuple[Array, int]:

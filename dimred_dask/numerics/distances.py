@@ -29,52 +29,55 @@ Metric = Literal[
     "yule",
 ]
 _OF_COUNTS = ("dice", "jaccard", "rogerstanimoto", "russellrao", "sokalsneath", "yule")
+_KEEPING_SPARSE = (*_OF_COUNTS, "cosine", "cityblock", "euclidean", "sqeuclidean")
+_TILE_CELLS = 1 << 20
+WORKING_BYTES = 10 * 8 * _TILE_CELLS
+"""The copies and products of one tile of rows and one of points."""
 
 
 def distances_to(points: Array, metric: str, values: Array) -> np.ndarray:
     """Rows by points, in float64. The metric is one that needs nothing but the two rows."""
-    with np.errstate(all="ignore"):
-        if metric in _OF_COUNTS:
-            found = _between_sets(values != 0, points != 0, metric)
-        elif metric == "cosine":
-            found = _cosine(values, points)
-        elif metric == "correlation" and not is_sparse(points):
-            found = _cosine(_less_own_mean(dense(values)), _less_own_mean(points))
-        elif is_sparse(points) and metric in ("cityblock", "euclidean", "sqeuclidean"):
-            found = _between_sparse(values, points, metric)
-        else:
-            found = _by_scipy(values, points, metric)
+    sparse = is_sparse(points) and metric in _KEEPING_SPARSE
+    cells = 2 * points.nnz // points.shape[0] if sparse else points.shape[1]
+    form, step = compact_csr if sparse else _dense_double, tile_rows(max(cells, 1024), _TILE_CELLS)
+    found = np.empty((values.shape[0], points.shape[0]))
+    for these in spans(points.shape[0], step):
+        right = form(points[these])
+        for rows in spans(values.shape[0], step):
+            with np.errstate(all="ignore"):
+                found[rows, these] = _between(form(values[rows]), right, metric)
     if not np.isfinite(found).all():
         raise InputError(
             f"The {metric} distance is not defined between some rows, such as rows that are all "
-            "zero, constant or negative. Remove them, or choose another metric."
+            "zero or hold negative values. Remove them, or choose another metric."
         )
     return found
 
 
-def _by_scipy(values: Array, points: Array, metric: str) -> np.ndarray:
+def _dense_double(values: Array) -> np.ndarray:
+    return dense(values).astype(np.float64, copy=False)
+
+
+def _between(values: Array, points: Array, metric: str) -> np.ndarray:
+    if metric in _OF_COUNTS:
+        return _between_sets(1.0 * (values != 0), 1.0 * (points != 0), metric)
+    if metric == "cosine":
+        return _cosine(values, points)
+    if metric == "correlation":
+        return _cosine(_less_own_mean(values), _less_own_mean(points))
+    if is_sparse(points):
+        from sklearn.metrics import pairwise
+
+        if metric == "cityblock":
+            return pairwise.manhattan_distances(values, points)
+        return pairwise.euclidean_distances(values, points, squared=metric == "sqeuclidean")
     from scipy.spatial.distance import cdist
 
-    found, step = np.empty((values.shape[0], points.shape[0])), tile_rows(points.shape[1], 1 << 19)
-    for these in spans(points.shape[0], step):
-        right = dense(points[these]).astype(np.float64)
-        for rows in spans(values.shape[0], step):
-            found[rows, these] = cdist(dense(values[rows]).astype(np.float64), right, metric)
-    return found
-
-
-def _between_sparse(values: Array, points: Array, metric: str) -> np.ndarray:
-    from sklearn.metrics.pairwise import euclidean_distances, manhattan_distances
-
-    rows, points = compact_csr(values), compact_csr(points)
-    if metric == "cityblock":
-        return manhattan_distances(rows, points)
-    return euclidean_distances(rows, points, squared=metric == "sqeuclidean")
+    return cdist(values, points, metric)
 
 
 def _products(values: Array, points: Array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Dot products, and the squared lengths of the rows (as a column) and of the points."""
-    values, points = values.astype(np.float64), points.astype(np.float64)
     left, right = ((rows * rows).sum(axis=1) for rows in (values, points))
     return dense(values @ points.T), left[:, None], right
 
@@ -89,7 +92,7 @@ def _cosine(values: Array, points: Array) -> np.ndarray:
 
 
 def _less_own_mean(rows: np.ndarray) -> np.ndarray:
-    rows = rows - rows[:, :1].astype(np.float64)  # so that a constant row becomes exactly zero
+    rows = rows - rows[:, :1]  # so that a constant row becomes exactly zero
     return rows - rows.mean(axis=1, keepdims=True)
 
 

@@ -9,7 +9,15 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from dimred_dask.numerics.arrays import Array, compact_csr, dense, is_sparse, spans, stack
+from dimred_dask.numerics.arrays import (
+    Array,
+    compact_csr,
+    dense,
+    is_sparse,
+    spans,
+    stack,
+    tile_rows,
+)
 
 _WIDEST_TREE = 10
 _SAME_ROW = 1e-5
@@ -87,16 +95,18 @@ class _BlasSearch:
         from threadpoolctl import ThreadpoolController
 
         # Unlike the mean, the median keeps whole numbers exact, and so their ties.
-        few = points[:: max(1, points.shape[0] // 256)]
+        few = points[:: max(1, points.shape[0] // 16)]
         self.centre = None if is_sparse(points) else np.median(few.astype(np.float64), axis=0)
         self.finder = NearestNeighbors(algorithm="brute").fit(self._centred(points))
+        # For sparse rows it holds all of a tile's distances, and for dense ones only the nearest.
+        self.step = tile_rows(points.shape[0 if is_sparse(points) else 1], 1 << 21)
         self.openmp = ThreadpoolController().select(user_api="openmp")
 
     def __call__(self, values: Array, count: int, threads: int) -> np.ndarray:
         with self.openmp.limit(limits=threads):  # it holds for the calling thread alone
             parts = [
                 self.finder.kneighbors(self._centred(values[span]), count, return_distance=False)
-                for span in spans(values.shape[0], 2048)
+                for span in spans(values.shape[0], self.step)
             ]
         return stack(parts)
 
