@@ -11,6 +11,7 @@ from sklearn.datasets import make_swiss_roll
 from sklearn.utils.estimator_checks import check_estimator
 
 from dimred_dask import ICA, LLE, MDS, Isomap, KernelICA, load, open_dataset, run, save
+from dimred_dask.engine import holding
 from dimred_dask.engine.runtime import using
 from dimred_dask.engine.verbs import collect
 from tests.oracles import cuts, sparse_blocks
@@ -115,10 +116,11 @@ def test_save_and_load(model, tmp_path):
 
 
 @each_model
-def test_a_cluster_gives_the_bytes_of_one_thread(model, client, tmp_path):
+def test_a_cluster_gives_the_bytes_of_one_thread(model, client, tmp_path, monkeypatch):
     zarr.create_array(tmp_path / "x.zarr", data=ROWS, chunks=(700, 3))
     data = open_dataset(tmp_path / "x.zarr")
     with using(client=None, workers=1):
         expected = collect(clone(model).learn(data))
+    monkeypatch.setattr(holding, "room", lambda: 0)  # so that the workers iterate too
     with using(client=client):
         assert_array_equal(collect(clone(model).learn(data)), expected)
