@@ -103,7 +103,7 @@ _limit: dict[str, Any] = {"users": 0}
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """Tasks share out the cores themselves. The limit is the process's, so its users are counted."""
+    """Tasks share out the cores. The limit is the whole process's, so its users are counted."""
     with _limit_lock:
         if not _limit["users"]:
             _limit["limiter"] = _blas(len(sys.modules)).limit(limits=1)

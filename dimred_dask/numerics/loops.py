@@ -9,23 +9,18 @@ def sparse_gram(
     indptr: np.ndarray, indices: np.ndarray, cells: np.ndarray, weights: np.ndarray, width: int
 ) -> np.ndarray:
     """The weighted sum of the outer products of CSR rows, whose unsigned indices are sorted."""
-    # Cells are visited column by column, so that the one line being added to stays in cache.
-    starts = np.zeros(width + 1, np.uint64)
-    for column in indices:
-        starts[column + 1] += 1
-    starts = np.cumsum(starts)
-    places, rows = np.empty(len(indices), np.uint32), np.empty(len(indices), np.uint32)
-    for row in range(len(weights)):
-        for at in range(indptr[row], indptr[row + 1]):
-            slot = starts[indices[at]]
-            places[slot], rows[slot] = at, row
-            starts[indices[at]] += 1
     total = np.zeros((width, width))
-    for slot in range(len(indices)):
-        at, row = places[slot], rows[slot]
-        line, scale = total[indices[at]], cells[at] * weights[row]
-        for other in range(np.uint64(at), indptr[row + 1]):
-            line[indices[other]] += scale * cells[other]
+    band = max(1, 65536 // width)  # so many rows of the sum stay in cache while all data goes by
+    cursor = indptr[:-1].copy()
+    for low in range(0, width, band):
+        for row in range(len(weights)):
+            at, end = np.uint64(cursor[row]), np.uint64(indptr[row + 1])
+            while at < end and indices[at] < low + band:
+                line, scale = total[indices[at]], cells[at] * weights[row]
+                for other in range(at, end):
+                    line[indices[other]] += scale * cells[other]
+                at += np.uint64(1)
+            cursor[row] = at
     for top in range(0, width, 32):
         for left in range(top, width, 32):
             for i in range(top, min(top + 32, width)):
