@@ -22,7 +22,8 @@ def budget() -> int:
 def task_bytes(data: Dataset, footprint: Footprint) -> int:
     """One running task, and one finished summary that waits its turn."""
     copies = 1 + data.matrix.read_overhead + any(not stage.column_wise for stage in data.stages)
-    return int(block_bytes(data) * copies) + footprint.task + 2 * footprint.summary
+    reading = int(block_bytes(data) * copies) + data.matrix.read_buffers
+    return reading + footprint.task + 2 * footprint.summary
 
 
 def peak_bytes(data: Dataset, footprint: Footprint, tasks: int) -> int:

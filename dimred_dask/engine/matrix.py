@@ -27,6 +27,8 @@ class Matrix(ABC):
     """The share of cells that are stored, if `read` returns CSR arrays."""
     read_overhead: float = 1.0
     """Bytes that `read` needs for a moment, for each byte that it returns."""
+    read_buffers: int = 0
+    """And the bytes that it needs besides, however little it returns."""
     in_memory: bool = False
     """It lives in this process, so it is never sent to a cluster."""
     remote: bool = False
@@ -76,7 +78,7 @@ class Transposed(Matrix):
         self.source = source
         self.shape, self.dtype, self.density = source.shape[::-1], source.dtype, source.density
         self.row_edges, self.column_edges = source.column_edges, source.row_edges
-        self.read_overhead = source.read_overhead
+        self.read_overhead, self.read_buffers = source.read_overhead, source.read_buffers
         self.in_memory, self.remote = source.in_memory, source.remote
 
     def read(self, rows: slice, columns: slice = ALL) -> Array:

@@ -8,7 +8,6 @@ import numpy as np
 from dimred_dask.engine.dataset import Column, Dataset
 from dimred_dask.engine.matrix import ALL, Matrix, overlaps, regular_edges
 from dimred_dask.numerics.arrays import Array, is_sparse, stack
-from dimred_dask.sources.views import buffers_of
 
 
 class Stacked(Matrix):
@@ -30,7 +29,7 @@ class Stacked(Matrix):
         spans_files = any(part.shape[0] < Dataset(self).block_rows for part in parts)
         copies = spans_files or self.row_edges is None or len({part.dtype for part in parts}) > 1
         self.read_overhead = max(copies, *(part.read_overhead for part in parts))
-        self.read_buffers = max(buffers_of(part) for part in parts)
+        self.read_buffers = max(part.read_buffers for part in parts)
 
     def read(self, rows: slice, columns: slice = ALL) -> Array:
         pieces = [self.parts[at].read(part, columns) for at, part, _ in overlaps(self.starts, rows)]

@@ -28,7 +28,7 @@ class _View(Matrix):
         across = max(1, int(2 * BLOCK_BYTES / column_bytes))
         self.panels = grouped_edges(source.column_edges, width, across)
         tile = np.diff(self.panels).max(initial=0) * column_bytes
-        self.read_buffers = int(tile * (1.25 + source.read_overhead)) + buffers_of(source)
+        self.read_buffers = int(tile * (1.25 + source.read_overhead)) + source.read_buffers
 
     def locate(self, row: int) -> str:
         return self.source.locate(row)
@@ -67,7 +67,7 @@ class Rows(_View):
             self.row_edges = np.unique(runs.kept_before(source.row_edges))
         self.is_window = len(runs.starts) == 1 and source.density is None
         if self.is_window:
-            self.read_overhead, self.read_buffers = source.read_overhead, buffers_of(source)
+            self.read_overhead, self.read_buffers = source.read_overhead, source.read_buffers
 
     def read(self, rows: slice, columns: slice = ALL) -> Array:
         covers = list(_covers(self.runs.in_source(rows), self.bands)) or [(slice(0, 0), ALL)]
@@ -185,10 +185,6 @@ def take_columns(values: Array, columns: np.ndarray | slice) -> Array:
 def density_of_some(density: float | None, width: int, taken: int) -> float | None:
     """At worst, the columns taken hold all that is stored."""
     return None if density is None else min(1.0, density * width / max(taken, 1))
-
-
-def buffers_of(matrix: Matrix) -> int:
-    return getattr(matrix, "read_buffers", 0)
 
 
 def _cut(edges: np.ndarray, wanted: slice) -> list[slice]:

@@ -6,9 +6,12 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from dimred_dask import InputError, open_dataset
 from dimred_dask.sources.formats import parquet as reader
+from dimred_dask.sources.tables import cursors
 from dimred_dask.sources.tables.table import Staged
 from tests.sources.helpers import lists, normal, parquet, read, values_of
 
@@ -94,19 +97,46 @@ def test_shards_are_matched_by_name_and_must_have_the_same_columns(tmp_path):
 
 
 @pytest.mark.parametrize("as_list", [True, False])
-def test_large_row_groups_go_through_scratch(tmp_path, monkeypatch, as_list):
+def test_large_row_groups_are_streamed_or_if_wide_go_through_scratch(
+    tmp_path, monkeypatch, as_list
+):
     monkeypatch.setattr(reader, "LARGEST_GROUP", 10_000)
-    monkeypatch.setattr(reader, "BLOCK_BYTES", 20_000)
+    monkeypatch.setattr(reader, "BLOCK_BYTES", 12_000)
+    monkeypatch.setattr(reader, "_BATCH_BYTES", 4_000)
     values, kinds = normal(500, 20), [f"k{n // 9}" for n in range(500)]
     features = {"v": lists(values)} if as_list else {f"c{n}": values[:, n] for n in range(20)}
     columns = {"kind": pa.array(kinds).dictionary_encode(), **features}
     path = parquet(tmp_path / "x.parquet", columns, row_group_size=300)
     data = open_dataset(path, labels="kind")
-    assert isinstance(data.matrix.batches, Staged) and np.diff(data.matrix.row_edges).max() < 60
+    assert isinstance(data.matrix.batches, Staged) != as_list
+    assert np.diff(data.matrix.row_edges).max() < 60
     np.testing.assert_array_equal(values_of(data), values)
     assert list(data.labels[290:400]) == kinds[290:400]
     planned = open_dataset(path, labels="kind", metadata_only=True)
     assert planned.shape == data.shape and not isinstance(planned.matrix.batches, Staged)
+
+
+@given(st.lists(st.tuples(st.integers(0, 99), st.integers(1, 30)), max_size=8), st.booleans())
+def test_a_cursor_serves_any_order_and_reads_rows_in_order_once(requests, read_once):
+    starts = []
+
+    def stream():
+        starts.append(0)
+        yield from pa.table({"n": np.arange(100)}).to_batches(7)
+
+    def taken(start, stop):
+        return [n for batch in cursor.take(range(start, stop)) for n in batch["n"].to_pylist()]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(cursors, "WINDOW_BYTES", 2000)
+        cursor = cursors.Cursor(stream, read_once)
+        assert [n for at in range(0, 100, 10) for n in taken(at, at + 10)] == list(range(100))
+        assert len(starts) == 1 and len(cursor.kept) < 5
+        for start, length in requests:
+            assert taken(start, min(start + length, 100)) == list(range(100))[start:][:length]
+        for at in range(90, -1, -10):
+            assert taken(at, at + 10) == list(range(at, at + 10))
+        assert len(starts) <= 5 + sum(start == 0 for start, _ in requests)
 
 
 def test_a_cut_file_is_named(tmp_path):

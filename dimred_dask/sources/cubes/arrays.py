@@ -38,10 +38,7 @@ def as_matrix(cube: Cube, sample_axes: list[int], name: str, fill: bool = True) 
         kind = "text" if cube.dtype.kind == "O" else cube.dtype
         raise InputError(f"{name} holds {kind} values, and features must be real numbers.")
     matrix = Flattened(cube, sample_axes)
-    if (
-        matrix.grain_bytes > LARGEST_GRAIN
-        or prod(cube.grain) * cube.dtype.itemsize > 4 * BLOCK_BYTES
-    ):
+    if matrix.grain_bytes > LARGEST_GRAIN or cube.buffers > 2 * LARGEST_GRAIN:
         return Flattened(cube.unpacked(fill), sample_axes)
     return matrix
 
@@ -135,7 +132,7 @@ def _part(array: Variable, request: Request) -> Part:
         in_range,
         kept,
         {"variable": array.name, "sample_axes": axes, "axes": len(array.shape)},
-        array.tree.absent_chunks(array.name),
+        0 if request.metadata_only else array.tree.absent_chunks(array.name),
     )
 
 

@@ -1,8 +1,10 @@
 """Arrays whose chunks lie at known places, read with no library's lock or event loop in the way."""
 
+import os
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from itertools import product
 from math import prod
@@ -98,7 +100,7 @@ class Chunked(Cube):
 
         shape, spare = self._as_stored(self.chunks), None
         for place, content, (within, target) in zip(places, _fetch(places), parts, strict=True):
-            if place is None or content is None:
+            if place is None or (content is None and self.source.entry is None):
                 target[...] = self.fill
                 continue
             direct = target.shape == shape and target.flags.c_contiguous
@@ -112,7 +114,7 @@ class Chunked(Cube):
             except Exception as error:
                 raise self.source.damaged(f"{place.file}, byte {place.start}: {error}") from error
             if not direct:
-                _assign(target, chunk[within])
+                target[...] = chunk[within]
 
     def _unpack(self, index: Index, copy: "_Unpacked", streamed: bool) -> None:
         from dimred_dask.sources.cubes.codecs import stream
@@ -193,16 +195,21 @@ def _cuts(wanted: slice, step: int) -> Iterator[tuple[int, slice, slice]]:
             yield index, within, slice(low - wanted.start, high - wanted.start)
 
 
-def _fetch(places: list[Place | None]) -> Iterator[bytes | None]:
-    def get(place: Place | None) -> bytes | None:
-        return place and place.file.read(place.start, place.stop)
-
-    if len(places) > 1 and any(place and place.file.remote for place in places):
+def _fetch(places: list[Place | None]) -> Iterator[Any]:
+    """Each chunk's stored bytes, which last until the next is asked for; None if it is absent."""
+    if any(place and place.file.remote for place in places):
         with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
-            yield from pool.map(get, places)
-    else:
-        yield from map(get, places)
-
-
-def _assign(target: np.ndarray, values: np.ndarray) -> None:
-    target[...] = values
+            yield from pool.map(lambda p: p and p.file.read(p.start, p.stop), places)
+        return
+    # NumPy asks for huge pages. A large bytes object costs a page fault for every 4 kB.
+    buffer = np.empty(0, np.uint8)
+    for place in places:
+        content = None
+        if place:
+            with suppress(FileNotFoundError), open(str(place.file), "rb") as file:
+                length = (place.stop or os.fstat(file.fileno()).st_size) - place.start
+                if length > len(buffer):
+                    buffer = np.empty(length + length // 8, np.uint8)
+                file.seek(place.start)
+                content = buffer[: file.readinto(buffer[:length].data)]
+        yield content

@@ -1,8 +1,10 @@
-"""Parquet. Row groups are read where they are; those too large for memory go through scratch."""
+"""Parquet. A row group is read whole if it is small, and else streamed, or cut up on scratch."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from functools import lru_cache, partial
+from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,12 +17,15 @@ from dimred_dask.engine.scratch import Folder
 from dimred_dask.errors import InputError, RunError
 from dimred_dask.sources.files import Source
 from dimred_dask.sources.parts import Request
+from dimred_dask.sources.tables.cursors import WINDOW_BYTES, cursor
 from dimred_dask.sources.tables.table import Batches, Staged, Table, Wanted, write_run
 
-LARGEST_GROUP = 8 * BLOCK_BYTES
+LARGEST_GROUP = 4 * BLOCK_BYTES
 _BATCH_BYTES = 1 << 20
 _PANEL = 16
-"""Columns decoded side by side. Each holds a page and a dictionary, of a megabyte or so each."""
+"""Columns decoded side by side."""
+_COLUMN_BYTES = 3 << 20
+"""What decoding one holds: a read buffer, a page and a dictionary."""
 _PYTHON_TEXT_BYTES = 80
 
 
@@ -41,30 +46,56 @@ class RowGroups(Batches):
             plain = pa.types.is_integer(element) or pa.types.is_floating(element)
             self.row_bytes[name] = cells * (element.byte_width if plain else _PYTHON_TEXT_BYTES)
         self.nullable = frozenset(nullable)
-        self.buffers = 8 * _BATCH_BYTES + min(len(self.types), _PANEL) * (3 << 20)
+        self.buffers = 8 * _BATCH_BYTES + min(len(self.types), _PANEL) * _COLUMN_BYTES
+        self.total_row_bytes = sum(self.row_bytes.values())
+        self.too_large = np.diff(self.edges).max(initial=0) * self.total_row_bytes > LARGEST_GROUP
 
     def panels(self, names: Sequence[str]) -> list[list[str]]:
         return [list(names[at : at + _PANEL]) for at in range(0, len(names), _PANEL)]
 
-    def read(self, group: int, panel: list[str], rows: int = 0) -> Iterator[pa.RecordBatch]:
-        rows = rows or max(1, int(_BATCH_BYTES / sum(self.row_bytes[name] for name in panel)))
-        if not self.remote:
-            self.source.check_unchanged()
-        with _opened(self.source, _metadata(self.source)) as file:
+    def read(self, group: int, panels: list[list[str]]) -> Iterator[Iterable[pa.RecordBatch]]:
+        with self._opened() as file:
+            for panel in panels:
+                yield file.iter_batches(self._batch_rows(panel), [group], panel, use_threads=False)
+
+    def stream(self, group: int, panel: list[str], rows: int) -> Iterator[pa.RecordBatch]:
+        with self.source.explained(), self._opened() as file:
             yield from file.iter_batches(rows, [group], panel, use_threads=False)
 
-    def copy(self, group: int, rows: int, folder: Any, number: int, panel: list[str]) -> list[int]:
-        def batches() -> Iterator[pa.RecordBatch]:
-            with self.source.explained():
-                for batch in self.read(group, panel, rows):
-                    # An Arrow file cannot hold a dictionary that changes from batch to batch.
-                    yield pa.RecordBatch.from_arrays([_plain(batch[n]) for n in panel], panel)
+    def _batch_rows(self, panel: list[str]) -> int:
+        return max(
+            1, int(_BATCH_BYTES * len(panel) ** 0.5 / sum(map(self.row_bytes.__getitem__, panel)))
+        )
 
-        return write_run(folder, group, number, batches())
+    def _opened(self) -> AbstractContextManager[pq.ParquetFile]:
+        if not self.remote:
+            self.source.check_unchanged()
+        return _opened(self.source, _metadata(self.source))
+
+
+class Streamed(RowGroups):
+    """Row groups too large for memory, in pieces of `rows` that a cursor hands out."""
+
+    def __init__(self, table: "ParquetTable", wanted: Wanted) -> None:
+        super().__init__(table, wanted)
+        self.groups, self.features = self.edges, frozenset(wanted.numbers)
+        self.small = max(1, int(_BATCH_BYTES / self.total_row_bytes))
+        self.rows = self.small * max(1, BLOCK_BYTES // _BATCH_BYTES)
+        pieces = (a + regular_edges(b - a, self.rows) for a, b in pairwise(self.groups.tolist()))
+        self.edges = np.unique(np.concatenate(list(pieces)))
+        self.buffers += BLOCK_BYTES + 2 * WINDOW_BYTES
+
+    def read(self, group: int, panels: list[list[str]]) -> Iterator[Iterable[pa.RecordBatch]]:
+        stored = int(self.groups.searchsorted(self.edges[group], side="right")) - 1
+        rows = range(*(self.edges[group : group + 2] - self.groups[stored]).tolist())
+        for panel in panels:
+            once = self.features.issuperset(panel) and self.row_bytes[panel[0]] * len(panel) > 8
+            stream = partial(self.stream, stored, panel, self.small if once else self.rows)
+            yield cursor((self.source, stored), tuple(panel), stream, once).take(rows)
 
 
 class ParquetTable(Table):
-    bytes_per_job = 4 * BLOCK_BYTES + _PANEL * (3 << 20)
+    bytes_per_job = 4 * BLOCK_BYTES + _PANEL * _COLUMN_BYTES
 
     def __init__(self, source: Source) -> None:
         metadata = _metadata(source)
@@ -88,58 +119,40 @@ class ParquetTable(Table):
         )
 
     def jobs(self, wanted: Wanted, alone: bool) -> list[Callable[[], Any]]:
-        groups = RowGroups(self, wanted)
-        if not (rows := _staged_rows(groups)):
+        """Streaming many columns side by side would take too much memory."""
+        if len(wanted.numbers) <= _PANEL or not RowGroups(self, wanted).too_large:
             return []
-        self.folder = Folder()
+        self.folder, pieces = Folder(), Streamed(self, wanted)
+        self.panels = [*pieces.panels(wanted.numbers), *([name] for name in wanted.others)]
         return [
-            partial(groups.copy, group, rows, self.folder.path, number, panel)
-            for group in range(len(groups.edges) - 1)
-            for number, panel in enumerate(_staged_panels(groups, wanted))
+            partial(_copy, pieces, self.folder.path, group, number, panel)
+            for group in range(len(pieces.groups) - 1)
+            for number, panel in enumerate(self.panels)
         ]
 
     def batches(self, wanted: Wanted, done: list[Any] | None) -> Batches:
         groups = RowGroups(self, wanted)
-        if not (rows := _staged_rows(groups)):
-            return groups
-        if done is None:
-            return _Unstaged(self, wanted, rows)
-        panels = _staged_panels(groups, wanted)
-        runs = done[:: len(panels)]
-        if any(lengths != runs[at // len(panels)] for at, lengths in enumerate(done)):
-            raise RunError(
-                f"Arrow cut the columns of {self.source} into batches that do not line up."
-            )
-        staged = Staged(self.source, self.folder, groups.types, panels, runs)
+        if not done:
+            return Streamed(self, wanted) if groups.too_large else groups
+        runs = done[:: len(self.panels)]
+        if any(lengths != runs[at // len(self.panels)] for at, lengths in enumerate(done)):
+            raise RunError(f"Arrow cut the columns of {self.source} into unequal batches.")
+        staged = Staged(self.source, self.folder, groups.types, self.panels, runs)
         staged.nullable = groups.nullable
         return staged
-
-
-class _Unstaged(RowGroups):
-    """For a plan: the edges that staging would give, and the first rows alone."""
-
-    def __init__(self, table: ParquetTable, wanted: Wanted, rows: int) -> None:
-        super().__init__(table, wanted)
-        self.first, self.rows = int(np.flatnonzero(np.diff(self.edges))[0]), rows
-        self.edges = regular_edges(int(self.edges[-1]), rows)
-
-    def read(self, group: int, panel: list[str], rows: int = 0) -> Iterator[pa.RecordBatch]:
-        return super().read(self.first, panel, self.rows)
 
 
 def read(source: Source, request: Request) -> Table:
     return ParquetTable(source)
 
 
-def _staged_rows(groups: RowGroups) -> int:
-    """The rows of a batch on scratch, or 0 if the row groups can be read as they are."""
-    row_bytes = sum(groups.row_bytes.values())
-    too_large = np.diff(groups.edges).max(initial=0) * row_bytes > LARGEST_GROUP
-    return max(1, int(BLOCK_BYTES / 2 / row_bytes)) if too_large else 0
-
-
-def _staged_panels(groups: RowGroups, wanted: Wanted) -> list[list[str]]:
-    return [*groups.panels(wanted.numbers), *([name] for name in wanted.others)]
+def _copy(pieces: Streamed, folder: Path, group: int, number: int, panel: list[str]) -> list[int]:
+    # An Arrow file cannot hold a dictionary that changes from batch to batch.
+    batches = (
+        pa.RecordBatch.from_arrays([_plain(batch[name]) for name in panel], panel)
+        for batch in pieces.stream(group, panel, pieces.rows)
+    )
+    return write_run(folder, group, number, batches)
 
 
 @lru_cache(maxsize=4)

@@ -63,7 +63,7 @@ class TextTable(Table):
         self.is_empty = not rows and self.sampled_share == 1
         self._name_and_type(list(zip(*rows, strict=True)) or [()] * len(self.dialect.names))
         parsed = min(_PARSED_ROWS, len(rows) / self.sampled_share) * len(self.types) * 48
-        self.bytes_per_thread = int(parsed) + 2 * LONGEST_LINE
+        self.bytes_per_thread = int(parsed) + 12 * self.dialect.longest_line
 
     def converts(self, name: str) -> bool:
         return True  # a cell that is no number is named when it is met

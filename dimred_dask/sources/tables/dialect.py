@@ -14,6 +14,7 @@ from dimred_dask.sources.options import CsvOptions
 
 MISSING = ("", "NA", "N/A", "n/a", "na", "#N/A", "NaN", "nan", "NULL", "null", "None", "<NA>")
 LONGEST_LINE = 32 << 20
+_USUAL_LINE = 2 << 20
 _DIGITS_AND_SIGNS = re.compile(
     r"[-+−–(<>]?[\s$€£]*[-−]?[.,]?\d([\d.,;|'\u2019\s]|[;|\t,][-+]|[eE][-+]?\d)*[%$€£)-]?"
 )
@@ -30,6 +31,7 @@ class Dialect:
     """Lines above the first row of values, the header's included."""
     names: list[str]
     """Empty where the header has no name."""
+    longest_line: int
 
     def reading(self, types: list[str]) -> tuple[str, dict[str, Any]]:
         """A query for the file `$path`, whose columns are c0, c1, ..., and its other parameters."""
@@ -38,6 +40,7 @@ class Dialect:
             "quote": self.quote,
             "escape": self.escape,
             "skip": self.skip,
+            **_room(self.longest_line),
             "columns": {f"c{at}": kind for at, kind in enumerate(types)},
         }
         fixed = "auto_detect=false, header=false, hive_partitioning=false, compression='none'"
@@ -53,10 +56,12 @@ def connect(**settings: Any) -> Any:
 
 def sniff(connection: Any, lines: list[str], file: Path, given: CsvOptions, name: str) -> Dialect:
     """`lines` are the start of the text, and `file` is where the sniffer may have a copy."""
-    skip = given.skip or 0
+    skip, longest = given.skip or 0, max(_USUAL_LINE, 4 * max(map(len, lines)))
     while True:
         file.write_text("".join(lines[skip:]), encoding="utf-8")
-        delimiter, quote, escape, skipped, header, width = _sniffed(connection, file, given)
+        delimiter, quote, escape, skipped, header, width = _sniffed(
+            connection, file, given, longest
+        )
         # A spreadsheet pads a title with delimiters, so that it passes for a row.
         titles = 0 if width == 1 or given.skip is not None else _titles(lines[skip:], delimiter)
         if not 0 < titles < len(lines) - skip:
@@ -79,7 +84,7 @@ def sniff(connection: Any, lines: list[str], file: Path, given: CsvOptions, name
         names, skip = [str(at) for at in range(width)], body[0]
         if not any(_cells(lines[at], delimiter, quote)[-1] for at in body):
             names[-1] = ""  # each line ends in a delimiter
-    return Dialect(delimiter, quote, escape, given.decimal or ".", skip, names)
+    return Dialect(delimiter, quote, escape, given.decimal or ".", skip, names, longest)
 
 
 def looks_numeric(cell: str) -> bool:
@@ -90,11 +95,12 @@ def looks_numeric(cell: str) -> bool:
 
 
 def _sniffed(
-    connection: Any, file: Path, given: CsvOptions
+    connection: Any, file: Path, given: CsvOptions, longest_line: int
 ) -> tuple[str, str, str, int, bool, int]:
     known = {"delim": given.delimiter, "header": given.header, "decimal_separator": given.decimal}
     options: dict[str, Any] = {key: value for key, value in known.items() if value is not None}
     options |= {
+        **_room(longest_line),
         "comment": "",
         "nullstr": list(MISSING),
         "auto_type_candidates": ["DOUBLE", "DATE", "TIMESTAMP"],
@@ -118,7 +124,11 @@ def _sniffed(
 
 
 def _arguments(options: dict[str, Any]) -> str:
-    return ", ".join([f"max_line_size={LONGEST_LINE}", *(f"{key}=${key}" for key in options)])
+    return ", ".join(f"{key}=${key}" for key in options)
+
+
+def _room(longest_line: int) -> dict[str, int]:
+    return {"max_line_size": longest_line, "buffer_size": 4 * longest_line}
 
 
 def _cells(line: str, delimiter: str, quote: str) -> list[str]:

@@ -47,7 +47,8 @@ class Batches(ABC):
         """These columns, in the sets that are read together."""
 
     @abstractmethod
-    def read(self, group: int, panel: list[str]) -> Iterator[pa.RecordBatch]: ...
+    def read(self, group: int, panels: list[list[str]]) -> Iterator[Iterable[pa.RecordBatch]]:
+        """For each panel in turn, the group's rows. They may come with further columns."""
 
     def locate(self, row: int) -> str:
         return f"{self.source}, row {row:,}"
@@ -97,7 +98,7 @@ class Staged(Batches):
         self.source, self.folder, self.types, self.stored_panels = source, folder, types, panels
         self.edges = np.cumsum([0, *(length for run in runs for length in run)])
         self.firsts = np.cumsum([0, *map(len, runs)])
-        self.buffers = 16 << 20
+        self.buffers = 32 << 20
 
     def panels(self, names: Sequence[str]) -> list[list[str]]:
         found: dict[int, list[str]] = {}
@@ -105,15 +106,18 @@ class Staged(Batches):
             found.setdefault(self._places[name][0], []).append(name)
         return list(found.values())
 
-    def read(self, group: int, panel: list[str]) -> Iterator[pa.RecordBatch]:
+    def read(self, group: int, panels: list[list[str]]) -> Iterator[Iterable[pa.RecordBatch]]:
         check_visible(self.folder.path)
+        return ([self._batch(group, panel)] for panel in panels)
+
+    def _batch(self, group: int, panel: list[str]) -> pa.RecordBatch:
         run = int(self.firsts.searchsorted(group, side="right")) - 1
         number = self._places[panel[0]][0]
         some = len(panel) < len(self.stored_panels[number]) - 8  # else one long read is quicker
         fields = sorted(self._places[name][1] for name in panel) if some else None
         options = pa.ipc.IpcReadOptions(included_fields=fields, use_threads=False)
         with pa.OSFile(str(self.folder.path / f"{run}.{number}")) as file:
-            yield pa.ipc.open_file(file, options=options).get_batch(group - int(self.firsts[run]))
+            return pa.ipc.open_file(file, options=options).get_batch(group - int(self.firsts[run]))
 
     @cached_property
     def _places(self) -> dict[str, tuple[int, int]]:

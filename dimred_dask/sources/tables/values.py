@@ -1,6 +1,6 @@
 """Arrow batches as a matrix and as columns."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -8,6 +8,9 @@ import pyarrow as pa
 from dimred_dask.engine.matrix import ALL, Matrix, overlaps
 from dimred_dask.errors import InputError
 from dimred_dask.sources.tables.table import Batches, is_number
+
+_PLAIN = ("i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8")
+_DTYPES = {pa.from_numpy_dtype(dtype).id: dtype for dtype in map(np.dtype, _PLAIN)}
 
 
 class _TableMatrix(Matrix):
@@ -31,13 +34,11 @@ class ScalarColumns(_TableMatrix):
     def read(self, rows: slice, columns: slice = ALL) -> np.ndarray:
         places = {name: place for place, name in enumerate(self.names[columns])}
         out = np.empty((len(range(self.shape[0])[rows]), len(places)), self.dtype, order="F")
-        for panel in self.batches.panels(list(places)):
-            for at, batch in pieces(self.batches, rows, panel):
-                for name, values in zip(batch.schema.names, batch.columns, strict=True):
-                    if name in places:
-                        out[at, places[name]] = _fitting(
-                            as_numbers(values), self.dtype, self.batches, name
-                        )
+        for at, batch in pieces(self.batches, rows, list(places)):
+            for name, values in zip(batch.schema.names, batch.columns, strict=True):
+                if name in places:
+                    numbers = _fitting(as_numbers(values), self.dtype, self.batches, name)
+                    out[at, places[name]] = numbers
         return out
 
 
@@ -126,29 +127,33 @@ class TableColumn:
 
 
 def pieces(
-    batches: Batches, rows: slice, panel: Sequence[str]
+    batches: Batches, rows: slice, names: Sequence[str]
 ) -> Iterator[tuple[slice, pa.RecordBatch]]:
-    """The batches that hold `rows`, cut to them, each with its place among those rows."""
+    """Batches that between them hold these columns, cut to `rows`, with their places there."""
+    panels = batches.panels(names)
     with batches.source.explained():
         for group, within, place in overlaps(batches.edges, rows):
-            seen = 0
-            for batch in batches.read(group, list(panel)):
-                low, high = max(within.start, seen), min(within.stop, seen + batch.num_rows)
-                if low < high:
-                    start = place.start + low - within.start
-                    yield slice(start, start + high - low), batch.slice(low - seen, high - low)
-                if (seen := seen + batch.num_rows) >= within.stop:
-                    break
-            else:
-                raise EOFError("it has fewer rows than its metadata says")
+            for stream in batches.read(group, panels):
+                yield from _cut(stream, within, place.start)
+
+
+def _cut(
+    stream: Iterable[pa.RecordBatch], within: slice, start: int
+) -> Iterator[tuple[slice, pa.RecordBatch]]:
+    seen = 0
+    for batch in stream:
+        low, high = max(within.start, seen), min(within.stop, seen + len(batch))
+        if low < high:
+            yield slice(start, start := start + high - low), batch.slice(low - seen, high - low)
+        if (seen := seen + len(batch)) >= within.stop:
+            return
+    raise EOFError("it has fewer rows than its metadata says")
 
 
 def as_numbers(values: pa.Array) -> np.ndarray:
     """Gaps become NaN. Arrow's own `to_numpy` imports pandas, which takes a third of a second."""
-    kind = values.type
-    if not (pa.types.is_integer(kind) or pa.types.is_floating(kind)):
-        values = values.cast(kind := pa.float64())
-    dtype = _number_dtype(kind, False)
+    if (dtype := _DTYPES.get(values.type.id)) is None:
+        values, dtype = values.cast(pa.float64()), np.dtype(np.float64)
     if not len(values):
         return np.empty(0, dtype)
     numbers = np.frombuffer(values.buffers()[1], dtype, len(values), values.offset * dtype.itemsize)
@@ -173,11 +178,8 @@ def _fitting(numbers: np.ndarray, dtype: np.dtype, batches: Batches, name: str) 
 
 
 def _number_dtype(kind: pa.DataType, nullable: bool) -> np.dtype:
-    if pa.types.is_floating(kind):
-        return np.dtype(f"f{kind.byte_width}")
-    if pa.types.is_integer(kind) and not nullable:
-        return np.dtype(f"{'i' if pa.types.is_signed_integer(kind) else 'u'}{kind.byte_width}")
-    return np.dtype(np.float64)
+    dtype = _DTYPES.get(kind.id)
+    return np.dtype(np.float64) if dtype is None or (nullable and dtype.kind != "f") else dtype
 
 
 def _storage(values: pa.Array) -> pa.Array:
