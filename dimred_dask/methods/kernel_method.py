@@ -146,7 +146,6 @@ class KernelMethod(Method):
             raise InputError(f"The {self.kernel} kernel overflows. Lower gamma, or standardize.")
         return matrix
 
-    @offloaded
     def adopt_scores(
         self, coefficients: np.ndarray, offsets: np.ndarray, in_float32: bool = False
     ) -> None:
@@ -154,6 +153,7 @@ class KernelMethod(Method):
         self.coefficients_, self.offsets_ = coefficients, offsets
         self.projects_in_float32_ = in_float32
 
+    @offloaded
     def project(self, values: Array) -> Array:
         narrow = self.projects_in_float32_ and not (is_double(values.dtype) or on_gpu(values))
         scores = self._scores(values, np.float32 if narrow else np.float64)
