@@ -27,7 +27,8 @@ def room() -> int:
 def hold(data: Dataset) -> Dataset:
     """Compute dense, mapped `data` once: into memory if there is room, else into scratch.
 
-    The blocks are the same either way, so later results do not depend on the budget.
+    Either way it is one pass and gives the same blocks, so neither later results nor the numbers of
+    their checkpoints depend on the budget.
     """
     if not data.stages:
         return data

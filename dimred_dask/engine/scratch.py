@@ -2,6 +2,7 @@
 
 import shutil
 import tempfile
+import time
 import weakref
 from collections.abc import Callable
 from dataclasses import replace
@@ -13,10 +14,12 @@ import numpy as np
 
 from dimred_dask.engine.dataset import BLOCK_BYTES, LARGEST_BLOCK_BYTES, Dataset
 from dimred_dask.engine.matrix import ALL, Matrix, between, grouped_edges, overlaps, regular_edges
-from dimred_dask.engine.runtime import current
+from dimred_dask.engine.runtime import Pass, current
 from dimred_dask.engine.tasks import Region, Work, results
 from dimred_dask.errors import RunError
 from dimred_dask.numerics.arrays import Array, is_sparse, stack
+
+_TITLE = "copy to scratch"
 
 
 class Folder:
@@ -98,11 +101,13 @@ def fill(
     at_once: int,
 ) -> Tiles:
     """Write each region of `source` to `tiles`; `piece` says where it goes, and as what."""
-    work = Work(source, partial(_write_piece, tiles, piece))
-    with current().progress("copy to scratch", len(regions)) as advance:
+    work, started = Work(source, partial(_write_piece, tiles, piece)), time.monotonic()
+    rows = source.shape[0]
+    with current().progress(_TITLE, rows) as advance:
         for done, place in enumerate(results(work, [[region] for region in regions], at_once), 1):
             tiles.record(*place)
-            advance(done)
+            advance(rows * done // len(regions))
+    current().passes.append(Pass(_TITLE, rows, time.monotonic() - started))
     return tiles
 
 

@@ -122,8 +122,9 @@ def test_wide_data_with_rows_left_out(form, solver, monkeypatch):
 def test_held_data_is_computed_once_and_scratch_is_deleted(room, monkeypatch, tmp_path):
     monkeypatch.setattr(holding, "room", lambda: room)
     matrix = Stored(ROWS, (3000, 12))
-    with using(scratch=str(tmp_path)):
+    with using(scratch=str(tmp_path)) as runtime:
         held = holding.hold(Dataset(matrix).where(every_third).map(np.negative, 12, np.float32))
+    assert len(runtime.passes) == 1
     assert reduce(held, lambda block: len(block.values), title="count") == 3000
     np.testing.assert_array_equal(collect(held)[::3], -ROWS[::3])
     assert len(matrix.reads) == 3
