@@ -278,9 +278,9 @@ def _unresolved(axes: Axes, problem: Problem) -> np.ndarray | float:
     noise = 1e-6 * (squares @ axes.vectors**2) if rung == FLOAT32 else 1e-15 * axes.values[0]
     clear = axes.values > noise
     worst = amplification(axes.values[clear], axes.vectors[:, clear], squares)
-    error = 1e-6 * worst if rung == FLOAT32 else 1e-15 * axes.values[0] / axes.values[clear][-1]
+    error = 3e-6 * worst if rung == FLOAT32 else 1e-15 * axes.values[0] / axes.values[clear][-1]
     notice(
-        f"A {rung} summary limits the accuracy: the smallest eigenvalues kept may be off by "
+        f"A {rung} summary limits the accuracy: the smallest eigenvalues kept may be off by up to "
         f"{error:.0e} of their size. Fit all of the data at once to do better."
     )
     return noise

@@ -7,7 +7,7 @@ from dimred_dask.numerics.arrays import score_dtype
 from dimred_dask.numerics.products import FLOAT32, FLOAT64, QR
 
 LADDER = (FLOAT32, FLOAT64, QR)
-FLOAT32_AMPLIFICATION = 4.0
+FLOAT32_AMPLIFICATION = 12.0  # the error was at most 3e-6 times this, on data made to round one way
 EPS = float(np.finfo(np.float64).eps)
 
 
