@@ -44,6 +44,8 @@ def load(path: Place, *, storage_options: Options = None) -> Any:
         return estimators[0]
     from sklearn.pipeline import make_pipeline
 
+    for later in estimators[1:]:
+        later._skips_dropped_rows = getattr(steps[0].preparation_, "missing", None) == "drop"
     return make_pipeline(*estimators)
 
 

@@ -13,7 +13,7 @@ from dimred_dask.methods.base import Method
 from dimred_dask.models import as_stored
 from dimred_dask.pipeline.cross_validation import CrossValidateOptions, choose_components
 from dimred_dask.pipeline.projection import DROPPED, Projection, stored_scores
-from dimred_dask.pipeline.text import count
+from dimred_dask.pipeline.text import share_key, step_text
 from dimred_dask.store.checkpoints import Checkpoints
 from dimred_dask.store.draft import Draft
 
@@ -38,9 +38,10 @@ def fit(
             data = free or _keep_scores(draft, fitted[-1], data, f"scores-{number - 1}")
         step, free = _fit_step(draft, f"step-{number}", step, data)
         fitted.append(step)
-        shares = step.state.get("explained_variance_ratio_")
-        kept = "" if shares is None else f", {shares.sum():.1%} of the variance"
-        log.info("%s: %s%s", step.name, count(step.n_components_, "component"), kept)
+        found = {"method": step.name, "n_components": step.n_components_}
+        if (shares := step.state.get("explained_variance_ratio_")) is not None:
+            found[share_key(step.state)] = shares.sum()
+        log.info("%s", step_text(found))
     return fitted, data, free
 
 

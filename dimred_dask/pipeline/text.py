@@ -1,6 +1,7 @@
 """Plans and results in words, for `dimred plan` and `dimred inspect`."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 from dimred_dask.engine.budget import in_units
@@ -14,6 +15,17 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('s') else 's'}"
 
 
+def share_key(fitted: Iterable[str]) -> str:
+    """What a step's `explained_variance_ratio_` adds up to, given the names of its attributes."""
+    return "separation_share" if {"classes", "classes_"} & set(fitted) else "variance_share"
+
+
+def step_text(step: dict[str, Any]) -> str:
+    shares = [key for key in ("variance", "separation") if f"{key}_share" in step]
+    kept = "".join(f", {step[f'{key}_share']:.1%} of the {key}" for key in shares)
+    return f"{step['method']}: {_components(step)}{kept}"
+
+
 def describe(result: Result) -> dict[str, Any]:
     """The result's record, with its steps and the shape of each array. No rows are read."""
     steps = []
@@ -24,7 +36,7 @@ def describe(result: Result) -> dict[str, Any]:
         step = {"method": method, "parameters": parameters}
         step |= {name: value for name, value in scalars.items() if value is not None}
         if (shares := f"model/{number}/explained_variance_ratio") in result:
-            step["variance_share"] = float(result[shares][:].sum())
+            step[share_key(fitted)] = float(result[shares][:].sum())
         steps.append(step)
     arrays = {name: result[name] for name in result.record["arrays"]}
     shapes = {
@@ -47,9 +59,7 @@ def result_text(described: dict[str, Any]) -> str:
         rows += [("", "...")] * (len(sources) > _MOST_LISTED)
     rows += [("Merged", part["name"]) for part in described.get("merged", [])]
     for number, step in enumerate(described["steps"]):
-        share = step.get("variance_share")
-        kept = f", {share:.1%} of the variance" if share is not None else ""
-        rows.append((f"Step {number}", f"{step['method']}: {_components(step)}{kept}"))
+        rows.append((f"Step {number}", step_text(step)))
         given = {k: "(array)" if isinstance(v, dict) else v for k, v in step["parameters"].items()}
         rows.append(("", ", ".join(f"{name}={value}" for name, value in given.items())))
     if choice := described.get("cross_validation"):

@@ -63,7 +63,7 @@ class Disk(Location):
         return None if stat.S_ISDIR(status.st_mode) else _entry(self.name, status)
 
     def files(self) -> Iterator[Entry]:
-        return _walk(self.path, "", frozenset())
+        return _walk(self.path)
 
     def children(self) -> list[str]:
         try:
@@ -140,18 +140,22 @@ def _entry(name: str, status: os.stat_result) -> Entry:
     return Entry(name, status.st_size, str(status.st_mtime_ns))
 
 
-def _walk(folder: str, prefix: str, above: frozenset[tuple[int, int]]) -> Iterator[Entry]:
+def _walk(root: str) -> Iterator[Entry]:
     """Links are followed, but not round a loop."""
-    try:
-        status = os.stat(folder)
-        with os.scandir(folder) as scan:
-            found = list(scan)
-    except _ABSENT:
-        return
-    if (this := (status.st_dev, status.st_ino)) in above:
-        return
-    for child in found:
-        if child.is_dir():
-            yield from _walk(child.path, f"{prefix}{child.name}/", above | {this})
-        elif child.is_file():
-            yield _entry(prefix + child.name, child.stat())
+    waiting: list[tuple[str, str, tuple[str, ...]]] = [(root, "", ())]
+    while waiting:
+        folder, prefix, linked_from = waiting.pop()
+        try:
+            with os.scandir(folder) as scan:
+                found = list(scan)
+        except _ABSENT:
+            continue
+        for child in found:
+            if child.is_file():
+                yield _entry(prefix + child.name, child.stat())
+            elif child.is_dir(follow_symlinks=False):
+                waiting.append((child.path, f"{prefix}{child.name}/", linked_from))
+            elif child.is_dir():
+                above = (*linked_from, folder)
+                if not any(Disk(child.path).holds(Disk(one)) for one in above):
+                    waiting.append((child.path, f"{prefix}{child.name}/", above))

@@ -291,7 +291,8 @@ def test_predictions_of_text_labels_with_a_choice_of_components(capsys):
     record = run(config, ["cross_validate.candidates=[1, 2]"]).record
     assert stored("out", "prediction").tolist() == [*labels[:7], "", *labels[8:]]
     assert record["n_components"] == record["cross_validation"]["chosen"]
-    assert "held-out accuracy" in jobs.dimred(capsys, "inspect", "out")[1]
+    text = jobs.dimred(capsys, "inspect", "out")[1]
+    assert all(words in text for words in ("held-out accuracy", "of the separation"))
     with pytest.raises(InputError, match="`cross_validate` differs"):
         run(config)
 
