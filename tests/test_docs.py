@@ -23,7 +23,7 @@ def whole_configs(page):
 
 
 def pages_with(find):
-    return pytest.mark.parametrize("page", filter(find, PAGES), ids=lambda page: page.name)
+    return pytest.mark.parametrize("page", [*filter(find, PAGES)], ids=lambda page: page.name)
 
 
 @pages_with(lambda page: blocks(page, "python"))
