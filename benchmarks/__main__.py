@@ -26,6 +26,7 @@ def main() -> int:
     )
     option("--limit", type=float, default=120.0, help="seconds for each contender (default: 120)")
     option("--repeats", type=int, default=3, help="a short run counts its best of this many")
+    option("--seed", type=int, default=0, help="draws the cases of the matrix (default: 0)")
     given = parser.parse_args()
     if unknown := set(given.suites) - set(names):
         parser.error(f"there is no suite {', '.join(unknown)}; choose from {', '.join(names)}")
@@ -33,7 +34,7 @@ def main() -> int:
     for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
         os.environ.pop(name, None)  # where they are set, they halve the speed of BLAS
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the contender is stopped
-    bench = Bench(given.data.absolute(), given.scale, given.limit, given.repeats)
+    bench = Bench(given.data.absolute(), given.scale, given.limit, given.repeats, given.seed)
     print(
         f"{usable_cores()} cores ({platform.machine()}), {usable_memory() / 1e9:.0f} GB, "
         f"Python {platform.python_version()}, scale {given.scale:g}. Times are of whole processes; "

@@ -37,6 +37,9 @@ class Bench:
     scale: float = 1.0
     limit: float = 120.0
     repeats: int = 3
+    seed: int = 0
+    inputs: Sequence[Path] = ()
+    """Read before every run, since the page cache may be reclaimed at any time."""
     verdicts: list[bool] = field(default_factory=list)
 
     def scaled(self, size: int, multiple: int = 1) -> int:
@@ -53,6 +56,31 @@ class Bench:
             partial.rename(folder)
         return folder
 
+    def job(
+        self,
+        config: dict[str, Any],
+        read: Callable[[Any], Any] | None = None,
+        verb: str = "run",
+    ) -> Run:
+        """`dimred run` with a 1 GB budget, unless the config has another, and a fresh output.
+
+        Its value is `read(the result's Zarr group)`; by default what the last step learnt.
+        """
+
+        def command(folder: Path) -> list[str]:
+            whole = completed(config, folder / "result.zarr")
+            (folder / "job.yaml").write_text(json.dumps(whole, default=str))
+            return ["-m", "dimred_dask", verb, str(folder / "job.yaml")]
+
+        def value(folder: Path) -> Any:
+            import zarr
+
+            if verb != "run":
+                return None
+            return (read or _last_step)(zarr.open_group(folder / "result.zarr", mode="r"))
+
+        return self.best(command, value)
+
     def call(self, function: Callable[..., Any], *arguments: Any, **options: Any) -> Run:
         """`function(a path for its output, *arguments, **options)` in a process of its own."""
 
@@ -67,6 +95,8 @@ class Bench:
         self.data.mkdir(parents=True, exist_ok=True)
         runs: list[Run] = []
         while len(runs) < self.repeats and sum(run.seconds for run in runs) < _SHORT_SECONDS:
+            for source in self.inputs:
+                read_through(source)
             with tempfile.TemporaryDirectory(prefix="run-", dir=self.data) as path:
                 run = _measure(command(Path(path)), Path(path), self.limit)
                 if run.trouble:
@@ -83,12 +113,10 @@ class Bench:
         judge: Callable[[Any], float] | None = None,
     ) -> Iterator["Table"]:
         """A case. `inputs` go into the page cache; `judge` turns a value into `measure`."""
-        for path in inputs:
-            read_through(path)
         print(f"\n### {title}\n")
         print(f"| contender | time | peak memory |{f' {measure} |' * bool(judge)}")
         print(f"| --- | ---: | ---: |{' ---: |' * bool(judge)}", flush=True)
-        table = Table(self, judge)
+        table = Table(replace(self, inputs=inputs), judge)
         yield table
         print("", *table.lines, sep="\n", flush=True)
 
@@ -99,34 +127,9 @@ class Table:
     judge: Callable[[Any], float] | None
     lines: list[str] = field(default_factory=list)
 
-    def job(
-        self,
-        name: str,
-        config: dict[str, Any],
-        read: Callable[[Any], Any] | None = None,
-        verb: str = "run",
-    ) -> Run:
-        """`dimred run` with a 1 GB budget, unless the config has another, and a fresh output.
-
-        Its value is `read(the result's Zarr group)`; by default what the last step learnt.
-        """
-
-        def command(folder: Path) -> list[str]:
-            whole = config | {
-                "output": config.get("output", {}) | {"path": folder / "result.zarr"},
-                "compute": {"memory": f"{BUDGET // 10**6}MB"} | config.get("compute", {}),
-            }
-            (folder / "job.yaml").write_text(json.dumps(whole, default=str))
-            return ["-m", "dimred_dask", verb, str(folder / "job.yaml")]
-
-        def value(folder: Path) -> Any:
-            import zarr
-
-            if verb != "run":
-                return None
-            return (read or _last_step)(zarr.open_group(folder / "result.zarr", mode="r"))
-
-        return self._row(name, self.bench.best(command, value))
+    def job(self, name: str, config: dict[str, Any], *arguments: Any, **options: Any) -> Run:
+        """`Bench.job`, as a row of the table."""
+        return self._row(name, self.bench.job(config, *arguments, **options))
 
     def call(self, name: str, function: Callable[..., Any], *arguments: Any, **options: Any) -> Run:
         """`Bench.call`, as a row of the table."""
@@ -163,6 +166,13 @@ class Table:
             row += f" {run.score:.3g} |"
         print(row, flush=True)
         return run
+
+
+def completed(config: dict[str, Any], output: Path) -> dict[str, Any]:
+    return config | {
+        "output": config.get("output", {}) | {"path": output},
+        "compute": {"memory": f"{BUDGET // 10**6}MB"} | config.get("compute", {}),
+    }
 
 
 def read_through(path: Path) -> int:

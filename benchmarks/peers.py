@@ -13,10 +13,16 @@ Model = dict[str, Any]
 
 def dask_by_hand(output: Path, source: Path, k: int) -> Model:
     x = _lazy(source)
+    scores, variances = pca_by_hand(x if x.dtype.itemsize >= 4 else x.astype(np.float32), k)
+    scores.rechunk({1: -1}).to_zarr(output)
+    return {"explained_variance": variances}
+
+
+def pca_by_hand(x: Any, k: int) -> tuple[Any, np.ndarray]:
+    """The lazy scores of a Dask array, and their variances."""
     centred = x - x.mean(axis=0).compute()
     spectrum, vectors = np.linalg.eigh((centred.T @ centred).compute().astype(np.float64))
-    (centred @ vectors[:, ::-1][:, :k].astype(x.dtype)).rechunk({1: -1}).to_zarr(output)
-    return {"explained_variance": spectrum[::-1][:k] / (len(x) - 1)}
+    return centred @ vectors[:, ::-1][:, :k].astype(x.dtype), spectrum[::-1][:k] / (len(x) - 1)
 
 
 def dask_ml(output: Path, source: Path, k: int, **options: Any) -> Model:
