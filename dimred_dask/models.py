@@ -170,7 +170,7 @@ def _steps_of(model: Any) -> list[Method]:
     for step in steps:
         if not isinstance(step, Method):
             raise InputError(f"{type(step).__name__} is not an estimator of dimred_dask.")
-        if "n_features_in_" not in step.state:
+        if not step.is_fitted:
             raise InputError(f"This {type(step).__name__} is not fitted yet. Call fit first.")
     return steps
 

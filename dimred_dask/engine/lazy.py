@@ -108,6 +108,11 @@ def dataset_of(array: da.Array) -> Dataset | None:
     return _datasets.get(array.name)
 
 
+def datasets_behind(array: da.Array) -> list[Dataset]:
+    """The datasets from whose `array` this one is computed."""
+    return [data for name in array.dask.layers if (data := _datasets.get(name)) is not None]
+
+
 def _block(data: Dataset, *stored: Array, block_id: tuple[int, int]) -> Array:
     span = slice(*data.edges[block_id[0] : block_id[0] + 2].tolist())
     with one_blas_thread():

@@ -14,10 +14,16 @@ from sklearn.base import (
 )
 from sklearn.exceptions import NotFittedError
 
-from dimred_dask.engine.dataset import Dataset
+from dimred_dask.engine.dataset import Dataset, is_present
 from dimred_dask.engine.verbs import collect
 from dimred_dask.errors import InputError
-from dimred_dask.estimators.inputs import as_dataset, is_lazy, one_for_each
+from dimred_dask.estimators.inputs import (
+    as_dataset,
+    as_new_data,
+    as_training_data,
+    is_lazy,
+    one_for_each,
+)
 from dimred_dask.methods.base import Method
 from dimred_dask.numerics.arrays import Array, score_dtype
 from dimred_dask.sources import conform
@@ -25,6 +31,9 @@ from dimred_dask.sources import conform
 
 class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, Method):
     """X is a NumPy, SciPy sparse, pandas, Dask or Zarr array, or a dataset: samples by features."""
+
+    _skips_dropped_rows = False
+    """Set on the later steps of a loaded pipeline whose first step gives such rows NaN."""
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -44,7 +53,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         return delivered(self.scores(self._conformed(X)), like=X)
 
     def __sklearn_is_fitted__(self) -> bool:
-        return "n_components_" in vars(self) and "n_features_in_" in vars(self)
+        return self.is_fitted
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -60,9 +69,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     def _training(
         self, X: Any, y: Any, sample_weight: Any = None, feature_weights: Any = None
     ) -> Dataset:
-        data = as_dataset(X)
-        data = data if data.stages else data.checked()
-        return self._with_targets(data, y, sample_weight, feature_weights)
+        return self._with_targets(as_training_data(X), y, sample_weight, feature_weights)
 
     def _with_targets(
         self, data: Dataset, y: Any, sample_weight: Any, feature_weights: Any
@@ -92,7 +99,10 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 
     def _matched(self, X: Any) -> Dataset:
         """New data, with the columns and the preprocessing of the training data."""
-        data = conform(as_dataset(X), self.preparation_, self.state.get("feature_names_in_"))
+        names = self.state.get("feature_names_in_")
+        data = as_new_data(X, self.preparation_, names)
+        data = data.where(is_present) if self._skips_dropped_rows else data
+        data = conform(data, self.preparation_, names)
         self.check_width(data)
         return data
 

@@ -10,7 +10,7 @@ from sklearn.utils import check_array, column_or_1d
 from dimred_dask.engine.dataset import Dataset
 from dimred_dask.engine.matrix import InMemory
 from dimred_dask.errors import InputError
-from dimred_dask.sources import zarr_matrix
+from dimred_dask.sources import Preparation, zarr_matrix
 
 
 def as_dataset(X: Any) -> Dataset:
@@ -20,15 +20,42 @@ def as_dataset(X: Any) -> Dataset:
     if type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind in "fiub" and X.size:
         return Dataset(InMemory(_native(X)))
     if _is(X, "xarray", "DataArray"):
-        return as_dataset(X.data)
+        data = as_dataset(X.data)
+        return replace(data, names=_names(X.indexes.get(X.dims[1], ())))
     if _is(X, "dask.dataframe", "DataFrame"):
-        return replace(as_dataset(X.to_dask_array(lengths=True)), names=_names(X))
+        return replace(as_dataset(X.to_dask_array(lengths=True)), names=_names(X.columns))
     if _is(X, "zarr", "Array") or _is(X, "h5py", "Dataset") or _is(X, "dask.array", "Array"):
         return _chunked(X)
     if np.ma.is_masked(X) and not _is(X, "pandas", "DataFrame"):
         X = X.astype(float).filled(np.nan)
     values = check_array(X, accept_sparse=True, ensure_all_finite=False, input_name="X")
-    return Dataset(InMemory(_native(values)), names=_names(X))
+    return Dataset(InMemory(_native(values)), names=_names(getattr(X, "columns", ())))
+
+
+def as_training_data(X: Any) -> Dataset:
+    """A dataset's `array` is only its values: the model gets no preprocessing or weights of it."""
+    data = as_dataset(X)
+    if data is not X and data.preparation is not None:
+        data = replace(data, preparation=None, weights=None, feature_weights=None)
+    return data if data.stages else data.checked()
+
+
+def as_new_data(X: Any, preparation: Preparation | None, names: Any) -> Dataset:
+    """`X`, to be conformed to a model that has this preparation, or features of these names."""
+    names = names if preparation is None else preparation.names
+    if names is not None and _names(getattr(X, "columns", ())) is not None:
+        known = set(names)  # any other column may be text
+        X = X[[name for name in X.columns if name in known] or list(X.columns)]
+    data = as_dataset(X)
+    if _rescales(preparation) and data.preparation is None and _is(X, "dask.array", "Array"):
+        from dimred_dask.engine.lazy import datasets_behind
+
+        if any(_rescales(source.preparation) for source in datasets_behind(X)):
+            raise InputError(
+                "X comes from the array of a dataset that has normalize or log1p, and the model "
+                "would apply them a second time. Pass the dataset, or open it without them."
+            )
+    return data
 
 
 def is_lazy(X: Any) -> bool:
@@ -73,15 +100,18 @@ def _chunked(X: Any) -> Dataset:
     return Dataset(DaskMatrix(da.from_array(X, name=False)))
 
 
+def _rescales(preparation: Preparation | None) -> bool:
+    return preparation is not None and (preparation.log1p or preparation.normalize is not None)
+
+
 def _native(values: Any) -> Any:
     if values.dtype.kind == "f" and values.dtype.itemsize > 8:
         return values.astype(np.float64)
     return values if values.dtype.isnative else values.astype(values.dtype.newbyteorder("="))
 
 
-def _names(X: Any) -> np.ndarray | None:
-    columns = list(getattr(X, "columns", ()))
-    named = columns and all(isinstance(name, str) for name in columns)
+def _names(columns: Any) -> np.ndarray | None:
+    named = len(columns) and all(isinstance(name, str) for name in columns)
     return np.array(columns, dtype=object) if named else None
 
 

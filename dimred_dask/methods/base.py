@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, ValidationError, create_model
 
 from dimred_dask.engine.budget import tasks_at_once
-from dimred_dask.engine.dataset import Dataset
+from dimred_dask.engine.dataset import Block, Dataset, Stage, first_non_finite
 from dimred_dask.engine.device import computing_on, on_device, uses_gpu
 from dimred_dask.engine.runtime import Footprint, current, notice, using
 from dimred_dask.errors import InputError
@@ -75,13 +75,18 @@ class Method(ABC):
         if "reconstruction" in include:
             found["reconstruction"] = self.reconstruct(scores)
         if "t2" in include:
-            found["t2"] = scores**2 @ beside(scores, 1 / self.score_variance, scores.dtype)
+            standardized = scores / beside(scores, self.score_variance**0.5, scores.dtype)
+            found["t2"] = np.einsum("ij,ij->i", standardized, standardized)
         return found
 
     @property
     def score_variance(self) -> np.ndarray:
         """The variance of each score over the training rows."""
         return self.explained_variance_  # type: ignore[attr-defined]
+
+    def residual_rounding(self, data: Dataset) -> float:
+        """The `reconstruction_error` that rounding alone may give a row of the training `data`."""
+        return 0.0
 
     def projection_footprint(self, data: Dataset, n_components: int) -> Footprint:
         """What `outputs` needs for a block of `data`, beyond what it returns."""
@@ -92,20 +97,32 @@ class Method(ABC):
         self.checked_parameters()
         self.check_data(data)
         plan = self.plan(data)
-        for name in self.state:
-            delattr(self, name)
-        with using(footprint=plan.footprint), computing_on(self._device(data)):
-            if not data.matrix.in_memory:
-                tasks_at_once(data, plan.footprint)  # refuse a small budget before any reading
-            self.n_components_ = plan.n_components
-            scores = self._learn(on_device(data), plan)
+        self._forget()
+        try:
+            with using(footprint=plan.footprint), computing_on(self._device(data)):
+                if not data.matrix.in_memory:
+                    tasks_at_once(data, plan.footprint)  # refuse a small budget before any reading
+                self.n_components_ = plan.n_components
+                scores = self._learn(on_device(data), plan)
+        except BaseException:
+            self._forget()  # half a fit must not pass for one
+            raise
         self.describe_input(data)
         return self.scores(data) if scores is None else data.with_values(scores)
+
+    def _forget(self) -> None:
+        for name in self.state:
+            delattr(self, name)
+
+    @property
+    def is_fitted(self) -> bool:
+        return "n_components_" in vars(self) and "n_features_in_" in vars(self)
 
     def scores(self, data: Dataset) -> Dataset:
         """The lazy scores of `data`."""
         self.check_width(data)
-        return data.map(self.snapshot().project, self.n_components_, score_dtype(data.dtype))
+        scores = data.map(self.snapshot().project, self.n_components_, score_dtype(data.dtype))
+        return scores.then(Stage(_checked_scores, self.n_components_, scores.dtype))
 
     def check_width(self, data: Dataset) -> None:
         if data.shape[1] != self.n_features_in_:
@@ -214,6 +231,25 @@ class Method(ABC):
     def merged(cls, parts: list[Self]) -> Self:
         """The model of the union of the data that `parts` were fitted to."""
         raise InputError(f"{cls.name} models cannot be merged; only pca and lda models can.")
+
+
+def are_kept(count: int, noun: str = "component") -> str:
+    return f"1 {noun} is kept" if count == 1 else f"{count} {noun}s are kept"
+
+
+def refuse_overflow(block: Block, name: str, values: Array) -> None:
+    """Finite rows may give outputs that are not, and a NaN would pass for a dropped row."""
+    if (found := first_non_finite(values[:, None] if values.ndim == 1 else values)) is not None:
+        raise InputError(
+            f"{block.data.matrix.locate(int(block.rows[found[0]]))}: the values are too large: "
+            f"their {name} would overflow {values.dtype}. If one stands for a missing value, "
+            "make it NaN; else rescale the data, or store it as float64."
+        )
+
+
+def _checked_scores(block: Block) -> Block:
+    refuse_overflow(block, "scores", block.values)
+    return block
 
 
 def _plain(value: Any) -> Any:

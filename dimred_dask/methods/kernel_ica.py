@@ -1,6 +1,7 @@
 """Kernel ICA: FastICA on whitened kernel principal components."""
 
 from dataclasses import KW_ONLY, dataclass
+from typing import Literal
 
 from dimred_dask.engine.dataset import Dataset
 from dimred_dask.methods.base import Plan
@@ -45,7 +46,7 @@ class KernelICA(UnmixingMethod, KernelMethod):
     n_components: Components = 2
     _: KW_ONLY
     fit_inverse_transform: bool = False
-    alpha: NonNegative = 1.0
+    alpha: NonNegative | Literal["auto"] = "auto"
 
     def _learn(self, data: Dataset, plan: Plan) -> None:
         super()._learn(data, plan)

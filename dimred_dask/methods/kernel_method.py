@@ -75,7 +75,17 @@ class KernelMethod(Method):
         count, width = np.shape(self.landmarks)
         if width != data.shape[1]:
             raise InputError(f"The landmarks have {width} features, and the input {data.shape[1]}.")
+        given = getattr(self.landmarks, "columns", None)
+        if not (given is None or data.names is None or list(given) == list(data.names)):
+            raise InputError("The landmarks' columns must be the input's, in the same order.")
         return count
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        """A frame of landmarks is stored as an array."""
+        given = super().parameters
+        is_frame = hasattr(self.landmarks, "columns")
+        return given | {"landmarks": np.asarray(self.landmarks)} if is_frame else given
 
     def kernel_footprint(self, data: Dataset, n_components: int) -> Footprint:
         """For choosing the landmarks and summing the scatter of the kernel with them."""

@@ -10,7 +10,7 @@ from dimred_dask.engine.dataset import Dataset
 from dimred_dask.engine.device import may_use_float32, offloaded
 from dimred_dask.engine.runtime import log, notice
 from dimred_dask.errors import InputError
-from dimred_dask.methods.base import Plan
+from dimred_dask.methods.base import Plan, are_kept
 from dimred_dask.methods.kernel_method import PILOT_ROWS, KernelMethod
 from dimred_dask.methods.parameters import Components, NonNegative
 from dimred_dask.methods.solvers.kernel import KernelProblem, wanted_count
@@ -156,10 +156,7 @@ class KernelPCA(KernelMethod):
         if not kept:
             raise self.flat_kernel()
         if kept < (wanted if isinstance(wanted, int) else 0):
-            notice(
-                f"The centred kernel has rank {kept} to within rounding, "
-                f"so {kept} components are kept."
-            )
+            notice(f"The centred kernel has rank {kept} to within rounding, so {are_kept(kept)}.")
         coefficients, offsets = axes.coefficients[:, :kept], axes.offsets[:kept]
         anchors = to_host(among @ beside(among, coefficients)) - offsets
         flips = signs(anchors.T)

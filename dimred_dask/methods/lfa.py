@@ -8,7 +8,7 @@ import numpy as np
 from dimred_dask.engine.dataset import Dataset
 from dimred_dask.engine.runtime import notice
 from dimred_dask.errors import InputError
-from dimred_dask.methods.base import Plan
+from dimred_dask.methods.base import Plan, are_kept
 from dimred_dask.methods.linear_method import InvertibleLinearMethod
 from dimred_dask.methods.parameters import Components, Count, Seed
 from dimred_dask.methods.pca import PCA
@@ -86,7 +86,7 @@ class LFA(InvertibleLinearMethod):
         modes, deviations = spectrum.axes, np.sqrt(variances)
         wanted = self.n_components if isinstance(self.n_components, int) else len(modes)
         if wanted > len(modes):
-            notice(f"There are {len(modes)} modes, so {len(modes)} positions are kept.")
+            notice(f"There are {len(modes)} mode(s), so {are_kept(len(modes), 'position')}.")
         # The outputs' covariance is modesᵀ·modes, so the position that the chosen ones predict
         # worst is the column of `modes` that is farthest from their span.
         self.positions_, basis = greedy_columns(modes, min(wanted, len(modes)))

@@ -7,7 +7,7 @@ import numpy as np
 from dimred_dask.engine.budget import BASELINE, reserve
 from dimred_dask.engine.dataset import Dataset
 from dimred_dask.engine.runtime import log, notice
-from dimred_dask.methods.base import Plan
+from dimred_dask.methods.base import Plan, are_kept
 from dimred_dask.methods.neighbour_method import NeighbourMethod
 from dimred_dask.numerics.arrays import Array
 from dimred_dask.numerics.barycentric import barycentric_weights, best_kept
@@ -73,7 +73,7 @@ class LLE(NeighbourMethod):
             self.report_parts(parts, repeats, outcome)
         self.n_components_ = kept = min(self.n_components, len(repeats) - 1)
         if kept < self.n_components:
-            notice(f"There are only {len(repeats)} different rows, so {kept} components are kept.")
+            notice(f"There are only {len(repeats)} different rows, so {are_kept(kept)}.")
         others = BASELINE + plan.footprint.held + self._beside_the_band(size)
         scores, errors = best_kept(weights, repeats, kept, lambda band: reserve(others + band))
         self.sample_scores_ = scores * signs(scores.T) * np.sqrt(size / population)

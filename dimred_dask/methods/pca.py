@@ -12,7 +12,7 @@ from dimred_dask.engine.dataset import Dataset
 from dimred_dask.engine.device import offloaded
 from dimred_dask.engine.runtime import notice, using
 from dimred_dask.errors import InputError
-from dimred_dask.methods.base import Method, Plan
+from dimred_dask.methods.base import Method, Plan, are_kept
 from dimred_dask.methods.parameters import Components, Seed
 from dimred_dask.methods.solvers import SOLVERS, cheapest, covariance, krylov
 from dimred_dask.methods.solvers.problem import Axes, Problem, needed_factors
@@ -25,10 +25,10 @@ from dimred_dask.numerics.arrays import (
     score_dtype,
     tile_rows,
 )
-from dimred_dask.numerics.centring import Centred
+from dimred_dask.numerics.centring import Centred, projected, rebuilt
 from dimred_dask.numerics.eigen import signs
 from dimred_dask.numerics.moments import DIAGONAL, FLOAT32, FLOAT64, QR, Moments
-from dimred_dask.numerics.precision import amplification, suffices
+from dimred_dask.numerics.precision import EPS, amplification, suffices
 
 
 @dataclass(eq=False, repr=False)
@@ -109,6 +109,7 @@ class PCA(Method):
             if "components_" in self.state or not self._hold_back(data, earlier, problem):
                 axes = covariance.climb(data, problem, QR if exact else FLOAT64, earlier)
                 self._adopt(axes, problem, "covariance", report_rank=rows > data.shape[1])
+        vars(self).pop("limits_", None)  # they were quantiles under the earlier components
         if earlier is None:
             self.describe_input(data)
 
@@ -137,24 +138,29 @@ class PCA(Method):
 
     @offloaded
     def project(self, values: Array) -> Array:
-        scores = by_tiles(self._project_tile, values, self._tile_rows(values))
+        factors, dtype = needed_factors(self.factors_), _work_dtype(values)
+        axes = self.components_.T
+        scores = projected(values, self.mean_, axes, dtype, self.mean_is_small_, factors)
         if self.whiten:
             scores /= beside(scores, np.sqrt(self.explained_variance_), scores.dtype)
         return scores.astype(score_dtype(values.dtype), copy=False)
 
     def reconstruct(self, scores: Array) -> Array:
-        lengths = np.sqrt(self.explained_variance_) if self.whiten else 1.0
-        dtype = score_dtype(scores.dtype)
-        rows = (scores * beside(scores, lengths, dtype)) @ beside(scores, self.components_, dtype)
+        patterns, dtype = self.components_, score_dtype(scores.dtype)
+        if self.whiten:
+            scores = scores * beside(scores, np.sqrt(self.explained_variance_), dtype)
         if (factors := needed_factors(self.factors_)) is not None:
-            rows *= beside(rows, np.divide(1, factors, where=factors != 0, out=0 * factors), dtype)
-        rows += beside(rows, self.mean_)
-        return rows
+            patterns = patterns * np.divide(1, factors, where=factors != 0, out=0 * factors)
+        return rebuilt(scores, patterns, self.mean_, dtype)
 
     @offloaded
     def outputs(self, values: Array, include: Collection[str]) -> dict[str, Array]:
         found = super().outputs(values, include)
-        if "reconstruction_error" in include:
+        if "reconstruction_error" in include and self.n_components_ == np.count_nonzero(
+            self.factors_
+        ):
+            found["reconstruction_error"] = np.zeros_like(found["scores"][:, 0])  # not rounding
+        elif "reconstruction_error" in include:
             errors = by_tiles(self._residual_tile, values, self._tile_rows(values))
             found["reconstruction_error"] = errors.astype(found["scores"].dtype)
         return found
@@ -162,6 +168,12 @@ class PCA(Method):
     @property
     def score_variance(self) -> np.ndarray:
         return np.ones(self.n_components_) if self.whiten else self.explained_variance_
+
+    def residual_rounding(self, data: Dataset) -> float:
+        spread, offset = self.explained_variance_.sum(), ((self.mean_ * self.factors_) ** 2).sum()
+        eps = float(np.finfo(score_dtype(data.dtype)).eps)
+        cancelled = 0 if data.density is None else 64 * EPS * (spread + offset)
+        return float(eps**2 * (1024 * spread + offset) + cancelled)
 
     def log_likelihood(self, values: Array) -> Array:
         """Of each row, under probabilistic PCA (Tipping and Bishop, 1999), as one column."""
@@ -173,17 +185,9 @@ class PCA(Method):
         volume += left * np.log(2 * np.pi * noise) if left else 0
         return (-(misfit.astype(np.float64) + volume) / 2)[:, None]
 
-    def _centred(self, values: Array) -> Centred:
-        dtype = np.promote_types(values.dtype, np.float64 if on_gpu(values) else np.float32)
-        return Centred.of(
-            values, self.mean_, needed_factors(self.factors_), dtype, self.mean_is_small_
-        )
-
-    def _project_tile(self, values: Array) -> Array:
-        return self._centred(values).times(self.components_.T)
-
     def _residual_tile(self, values: Array) -> Array:
-        tile = self._centred(values)
+        factors = needed_factors(self.factors_)
+        tile = Centred.of(values, self.mean_, factors, _work_dtype(values), self.mean_is_small_)
         scores = tile.times(self.components_.T)
         if is_sparse(values):
             return np.maximum(tile.squared_norms() - (scores**2).sum(axis=1), 0)
@@ -234,7 +238,7 @@ class PCA(Method):
         if short and report_rank:
             notice(
                 f"The centred data has rank {len(kept)} to within its rounding, "
-                f"so {len(kept)} components are kept."
+                f"so {are_kept(len(kept))}."
             )
         values, total, freedom = (
             axes.values[kept],
@@ -242,7 +246,7 @@ class PCA(Method):
             columns.moments.weight - 1,
         )
         precise = problem.dtype.kind != "f" or problem.dtype.itemsize > 4
-        self.components_ = axes.vectors.T[kept].astype(float if precise else np.float32, copy=False)
+        self.components_ = axes.vectors.T.astype(float if precise else np.float32, copy=False)[kept]
         flips = signs(self.components_)
         self.components_ *= flips[:, None]
         self.n_components_, self.solver_, self.summary_ = len(kept), solver, columns.moments
@@ -264,6 +268,10 @@ class PCA(Method):
             return None
         lengths = np.sqrt(self.explained_variance_) if self.whiten else 1.0
         return (axes.scores[:, kept] * flips / lengths).astype(score_dtype(problem.dtype))
+
+
+def _work_dtype(values: Array) -> np.dtype:
+    return np.promote_types(values.dtype, np.float64 if on_gpu(values) else np.float32)
 
 
 def _precision(dtype: np.dtype) -> int:

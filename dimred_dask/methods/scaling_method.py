@@ -7,7 +7,7 @@ import numpy as np
 
 from dimred_dask.engine.runtime import log, notice
 from dimred_dask.errors import InputError
-from dimred_dask.methods.base import Method
+from dimred_dask.methods.base import Method, are_kept
 from dimred_dask.methods.parameters import Count, Seed
 from dimred_dask.numerics.scaling import Scaling, residual_variance
 
@@ -63,7 +63,7 @@ class ScalingMethod(Method):
         if self.n_components_ < self.n_components:
             notice(
                 f"The distances have only {self.n_components_} positive eigenvalue(s), so "
-                f"{self.n_components_} components are kept."
+                f"{are_kept(self.n_components_)}."
             )
         self.residual_variance_ = residual_variance(among, scores)
         log.info("%s leaves a residual variance of %.3g", self.name, self.residual_variance_)

@@ -10,7 +10,7 @@ from dimred_dask.engine.dataset import Block, Dataset
 from dimred_dask.engine.runtime import notice
 from dimred_dask.engine.verbs import reduce
 from dimred_dask.errors import InputError
-from dimred_dask.methods.base import Method
+from dimred_dask.methods.base import Method, are_kept
 from dimred_dask.numerics.arrays import Array, spans
 from dimred_dask.numerics.classes import ClassMoments, class_moments_of
 from dimred_dask.numerics.discriminants import Discriminants, nearest
@@ -76,7 +76,7 @@ class Discriminant(Method):
             count = min(count, count_for_share(found.ratios, found.ratios.sum(), wanted))
         elif isinstance(wanted, int):
             if wanted > count:
-                notice(f"The class means span {count} dimensions, so {count} components are kept.")
+                notice(f"The class means span {count} dimension(s), so {are_kept(count)}.")
             count = min(count, wanted)
         return found.directions[:, :count]
 

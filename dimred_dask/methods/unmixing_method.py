@@ -43,8 +43,9 @@ class UnmixingMethod(Method):
         projecting = self.projection_footprint(data, count)
         size = data.shape[0] * count * score_dtype(data.dtype).itemsize
         whitened = size if size <= room() else room() if "n_components" in plan.estimated else 0
+        mapping = int((data.row_bytes + 16 * count) * data.block_rows)
         footprint = Footprint(
-            task=max(first.task, projecting.task + 16 * count * data.block_rows),
+            task=max(first.task, projecting.task) + mapping,
             summary=max(first.summary, 8 * count**2),
             held=max(first.held, projecting.held + whitened),
             solve=max(first.solve, 64 * count**2),
@@ -104,6 +105,9 @@ class UnmixingMethod(Method):
     def outputs(self, values: Array, include: Collection[str]) -> dict[str, Array]:
         found = self.principal().outputs(values, include)  # only the scores depend on the basis
         return found | {"scores": _times(found["scores"], self.unmixing_.T)}
+
+    def residual_rounding(self, data: Dataset) -> float:
+        return self.principal().residual_rounding(data)
 
     @property
     def score_variance(self) -> np.ndarray:

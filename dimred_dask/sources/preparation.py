@@ -67,7 +67,7 @@ class Preparation(Layout):
         if not _same(self.feature_weights, other.feature_weights):
             return "feature weights"
         if "mean" in (self.missing, other.missing) and not _same(self.fill, other.fill):
-            return "the means that fill missing values"
+            return "fill values (`missing: mean` takes each part's own means)"
         return None
 
 

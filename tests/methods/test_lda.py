@@ -141,7 +141,7 @@ def test_redundant_features_change_nothing(dtype, caplog):
 def test_class_means_on_a_line_give_one_component(caplog):
     rows = np.concatenate([IRIS[:50] + step for step in range(3)])
     assert LDA(2).fit(rows, SPECIES).n_components_ == 1
-    assert "span 1 dimensions" in caplog.text
+    assert "so 1 component is kept" in caplog.text
 
 
 def test_per_class_directions_stand_against_their_own_scatter():

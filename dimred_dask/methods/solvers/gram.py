@@ -11,7 +11,7 @@ from dimred_dask.methods.solvers.covariance import scatter_footprint
 from dimred_dask.methods.solvers.problem import Axes, Problem
 from dimred_dask.methods.solvers.sides import Features
 from dimred_dask.numerics.eigen import top_eigenpairs
-from dimred_dask.numerics.precision import is_double, rung_needed, suffices
+from dimred_dask.numerics.precision import rung_needed, suffices
 from dimred_dask.numerics.products import FLOAT32, FLOAT64, QR
 
 
@@ -23,8 +23,11 @@ def footprint(data: Dataset, problem: Problem) -> Footprint:
 
 
 def axes_bytes(data: Dataset, count: int) -> int:
-    """The axes, twice while their parts are joined, and some vectors for the columns' scaling."""
-    return data.shape[1] * (2 * count * (8 if is_double(data.dtype) else 4) + 96)
+    """The axes, twice while their parts are joined, and some vectors for the columns' scaling.
+
+    Any input may turn out to need float64.
+    """
+    return data.shape[1] * (2 * count * 8 + 96)
 
 
 def solve(data: Dataset, problem: Problem) -> Axes:

@@ -80,7 +80,7 @@ class Problem:
 def scale_columns(
     moments: Moments | None, standardize: bool, feature_weights: np.ndarray | None, dtype: np.dtype
 ) -> Columns:
-    if moments is None or moments.weight <= 1:
+    if moments is None or moments.weight <= 1 + 1e-6:  # shares sum to 1 but for rounding
         raise InputError(
             f"The rows in use count as {moments.weight if moments else 0:g} in all, and a variance "
             "needs more than 1 sample. Weights are frequencies: a row of weight zero, like a "

@@ -10,7 +10,7 @@ from sklearn.base import is_classifier
 
 from dimred_dask.engine.dataset import Dataset
 from dimred_dask.errors import InputError
-from dimred_dask.estimators.inputs import as_dataset, one_for_each
+from dimred_dask.estimators.inputs import as_training_data, one_for_each
 from dimred_dask.methods.base import Method
 from dimred_dask.methods.supervised import classes_of
 from dimred_dask.pipeline.cross_validation.choice import CrossValidateOptions, choose_components
@@ -84,8 +84,7 @@ def _steps(estimator: Any) -> list[Method]:
 
 
 def _labelled(X: Any, y: Any, sample_weight: Any) -> Dataset:
-    data = as_dataset(X)
-    data = data if data.stages else data.checked()
+    data = as_training_data(X)
     if y is not None:
         data = replace(data, labels=one_for_each(y, data.shape[0], "y"))
     if data.labels is None:
