@@ -20,7 +20,6 @@ from dimred_dask.sources.stages import ever_present, means
 from dimred_dask.sources.views import Masked, is_identity, with_columns
 
 log = logging.getLogger("dimred_dask")
-_REMEMBERED = {"columns", "exclude", "feature_weights"}
 
 
 def choose(data: Dataset, part: Part, request: Request) -> tuple[Dataset, Preparation]:
@@ -41,7 +40,7 @@ def choose(data: Dataset, part: Part, request: Request) -> tuple[Dataset, Prepar
         selected=None if np.array_equal(used, features) else used.searchsorted(features),
         missing=options.missing or "error",
         feature_weights=_feature_weights(part, request, features),
-        options={**part.options, **options.model_dump(include=_REMEMBERED, exclude_none=True)},
+        options={**part.options, **options.for_model},
     )
     if options.missing == "mean":
         unread = request.metadata_only or not data.shape[0]
@@ -52,17 +51,15 @@ def choose(data: Dataset, part: Part, request: Request) -> tuple[Dataset, Prepar
 
 def refit(model: Preparation, options: InputOptions) -> Preparation:
     """The model's preparation, once the options are seen not to contradict it."""
-    given = options.model_dump(include={"normalize", "log1p", *_REMEMBERED})
+    given = {"normalize": options.normalize, "log1p": options.log1p, **options.for_model}
     if model.feature_names is not None:
         names = set(map(str, model.feature_names))
         if isinstance(options.columns, list) and set(map(str, options.columns)) == names:
             del given["columns"]
         if names.isdisjoint(map(str, options.exclude or ())):
-            del given["exclude"]
+            given.pop("exclude", None)
     for key, value in given.items():
-        # The model's copy of an array in another file is what counts, wherever that file is now.
-        if not (isinstance(value, dict) and isinstance(model.options.get(key), dict)):
-            refuse_contradiction(model, key, value)
+        refuse_contradiction(model, key, value)
     return (
         model
         if options.missing in (None, model.missing)
@@ -74,7 +71,7 @@ def _columns(part: Part, request: Request) -> tuple[np.ndarray, np.ndarray]:
     """The columns to read, and the features. `normalize` also reads what `columns` leaves out."""
     options, layout = request.options, part.layout
     allowed = part.per_feature.get("range", np.ones(layout.width, dtype=bool)).copy()
-    if options.exclude is not None and "exclude" not in part.options:
+    if options.exclude is not None and not part.is_table:
         allowed[_positions(options.exclude, part, "exclude")] = False
     if options.columns is None:
         return np.flatnonzero(allowed), np.flatnonzero(allowed)
@@ -115,9 +112,9 @@ def _per_feature(key: str, part: Part, request: Request) -> np.ndarray:
         if grid and side.grid and set(side.grid.dims) <= set(grid.dims):
             dims = side.grid.dims
             ours = Grid(dims, tuple(grid.shape[grid.dims.index(d)] for d in dims), grid.coordinates)
-            places = cells_in(ours, side.grid, str(given.path), part.name)
+            places = cells_in(ours, side.grid, str(given), part.name)
             if (places < 0).any():
-                raise InputError(f"input.{key}: {given.path} is not on the grid of {part.name}.")
+                raise InputError(f"input.{key}: {given} is not on the grid of {part.name}.")
             values = grid.spread(values[places].reshape(ours.shape), dims)
     elif isinstance(given, str):
         raise InputError(f"input.{key}: {part.name} has no array {given!r}.")

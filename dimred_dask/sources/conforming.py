@@ -67,6 +67,7 @@ def _opened(data: Dataset, preparation: Preparation) -> Dataset:
     own: Preparation = data.preparation
     refuse_contradiction(preparation, "normalize", own.normalize)
     refuse_contradiction(preparation, "log1p", own.log1p or None)
+    refuse_contradiction(preparation, "feature_weights", own.options.get("feature_weights"))
     columns = preparation.find(own, preparation.used, "The dataset", "the model")
     if own.used is not None:
         in_matrix = np.full(own.width, -1)

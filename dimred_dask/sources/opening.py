@@ -97,7 +97,7 @@ def _column(role: str, parts: Sequence[Part], request: Request) -> Column | None
         side = read_side(elsewhere, request)
         if side.size != sum(lengths) and not request.metadata_only:
             raise InputError(
-                f"input.{role}: {elsewhere.path} has {side.size:,} values, "
+                f"input.{role}: {elsewhere} has {side.size:,} values, "
                 f"but the input has {sum(lengths):,} rows."
             )
         return side.values

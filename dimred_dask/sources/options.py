@@ -18,6 +18,7 @@ from pydantic import (
 )
 
 from dimred_dask.errors import InputError
+from dimred_dask.store.secrets import redact
 
 
 def _plain(value: Any) -> Any:
@@ -46,6 +47,10 @@ def _known_encoding(name: str) -> str:
 def _not_a_switch(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("give the sum that each row is scaled to, such as 1e4, or l2")
+    return _lower(value)
+
+
+def _lower(value: Any) -> Any:
     return value.lower() if isinstance(value, str) else value
 
 
@@ -65,6 +70,9 @@ class Elsewhere(_Section):
 
     path: Paths
     variable: Name | None = None
+
+    def __str__(self) -> str:
+        return ", ".join(map(redact, _listed(self.path)))
 
 
 class CsvOptions(_Section):
@@ -98,7 +106,7 @@ class InputOptions(_Section):
     ] = None
     log1p: bool | None = None
     feature_weights: Annotated[list[float] | str | Elsewhere | None, Plain] = None
-    missing: Literal["error", "drop", "mean"] | None = None
+    missing: Annotated[Literal["error", "drop", "mean"] | None, BeforeValidator(_lower)] = None
     csv: CsvOptions | None = None
     storage_options: Annotated[dict[str, Any] | None, Field(repr=False)] = None
 
@@ -113,6 +121,16 @@ class InputOptions(_Section):
         """All that the job reads: `path`, then the files of ids, labels and the like."""
         given = [self.path, *(value.path for _, value in self if isinstance(value, Elsewhere))]
         return [path for paths in given for path in _listed(paths)]
+
+    @property
+    def for_model(self) -> dict[str, Any]:
+        """What chose the features and their weights, less any path: a URL may hold a login."""
+        given = {key: getattr(self, key) for key in ("columns", "exclude", "feature_weights")}
+        return {
+            key: "{path: ...}" if isinstance(value, Elsewhere) else value
+            for key, value in given.items()
+            if value is not None
+        }
 
     @classmethod
     def parse(cls, given: dict[str, Any]) -> Self:

@@ -63,7 +63,9 @@ class Part:
     samples: Grid | None = None
     """The axes of the rows that are in range, if there are several or the one has coordinates."""
     options: dict[str, Any] = field(default_factory=dict)
-    """`variable` and `sample_dims` as they turned out."""
+    """The array, sample axes and row names that were taken, for a model to take again."""
+    is_table: bool = False
+    """Its reader has left out the columns of `exclude` already."""
     absent_chunks: int = 0
     estimated: bool = False
     """The number of rows is a guess, because only metadata was read."""

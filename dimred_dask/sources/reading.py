@@ -16,17 +16,9 @@ from dimred_dask.sources.stacks import StackedColumn
 
 COMPRESSIONS = ("gz", "zst", "bz2", "xz", "zip")
 _TEXT = ("csv", "tsv", "tab", "txt", "data", "dat")
-_SUFFIXES = {"npy": "npy", "parquet": "parquet", "pq": "parquet"} | dict.fromkeys(_TEXT, "text")
+_SUFFIXES = {"npy": "npy", "parquet": "parquet", "pq": "parquet"}
 _SIGNATURES = {b"\x93NUMPY": "npy", b"PAR1": "parquet", b"CDF": "netcdf3", b"\x89HDF": "hdf5"}
-_HDF5 = (
-    "h5",
-    "hdf5",
-    "he5",
-    "h5ad",
-    "nc",
-    "nc4",
-    "mat",
-)  # its signature may come after a user block
+_HDF5 = ("h5", "hdf5", "he5", "h5ad", "nc", "nc4")  # a user block may precede its signature
 _REMOTE_OPENS_AT_ONCE = 16
 
 
@@ -78,7 +70,7 @@ def _read_all(sources: Sequence[Source], request: Request) -> list[Any]:
         with source.explained():
             return _module(_format(source)).read(source, request)
 
-    if len(sources) == 1 or not sources[0].location.remote:
+    if len(sources) == 1 or not all(s.location.remote and s.entry for s in sources):
         return [read(source) for source in sources]
     with ThreadPoolExecutor(_REMOTE_OPENS_AT_ONCE) as pool:
         opening = [pool.submit(copy_context().run, read, source) for source in sources]
@@ -89,9 +81,7 @@ def _format(source: Source) -> str:
     if source.entry is None:
         return "zarr"
     *_, inner, suffix = ["", *source.location.name.lower().split(".")]
-    if suffix in COMPRESSIONS and inner in _TEXT:
-        return "text"
-    if _SUFFIXES.get(suffix) == "text":
+    if (inner if suffix in COMPRESSIONS else suffix) in _TEXT:
         return "text"
     if not source.entry.size and not source.is_shard:
         raise InputError(f"{source} is empty: it has no bytes.")

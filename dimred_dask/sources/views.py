@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from dimred_dask.engine.dataset import BLOCK_BYTES, Column
-from dimred_dask.engine.matrix import ALL, Matrix, grouped_edges, overlaps
+from dimred_dask.engine.matrix import ALL, Matrix, between, grouped_edges, overlaps
 from dimred_dask.errors import InputError
 from dimred_dask.numerics.arrays import Array, is_sparse, stack
 from dimred_dask.sources.layout import Layout
@@ -28,7 +28,7 @@ class _View(Matrix):
         across = max(1, int(2 * BLOCK_BYTES / column_bytes))
         self.panels = grouped_edges(source.column_edges, width, across)
         tile = np.diff(self.panels).max(initial=0) * column_bytes
-        self.read_buffers = int(tile * (1.25 + source.read_overhead)) + source.read_buffers
+        self.read_buffers = int(tile * (2 + source.read_overhead)) + source.read_buffers
 
     def locate(self, row: int) -> str:
         return self.source.locate(row)
@@ -106,7 +106,7 @@ class Columns(_View):
         super().__init__(source)
         self.columns, self.shape = columns, (source.shape[0], len(columns))
         self.density = density_of_some(source.density, source.shape[1], len(columns))
-        self.row_edges = source.row_edges
+        self.row_edges, self.read_overhead = source.row_edges, float(self.density is not None)
         if source.column_edges is not None:
             chunk = source.column_edges.searchsorted(columns, side="right")
             self.column_edges = np.r_[0, np.flatnonzero(np.diff(chunk)) + 1, len(columns)]
@@ -117,13 +117,24 @@ class Columns(_View):
         covers = self._covers(wanted[order], columns)
         widest = max(cover.stop - cover.start for cover, _ in covers) * self.source.cell_bytes
         fits = len(range(self.shape[0])[rows]) * widest <= 2 * BLOCK_BYTES
-        values = stack(
-            [
-                stack([self._tile(band, *cover) for cover in covers], axis=1)
-                for band in ([rows] if fits else _cut(self.bands, rows))
-            ]
-        )
-        return take_columns(values, np.argsort(order)) if (np.diff(wanted) < 0).any() else values
+        bands = [rows] if fits else _cut(self.bands, rows)
+        in_order = not (np.diff(wanted) < 0).any()
+        if self.density is None and len(bands) * len(covers) > 1:
+            return self._assembled(bands, covers, None if in_order else order)
+        values = stack([stack([self._tile(b, *cover) for cover in covers], axis=1) for b in bands])
+        return values if in_order else take_columns(values, np.argsort(order))
+
+    def _assembled(
+        self, bands: list[slice], covers: list[Cover], order: np.ndarray | None
+    ) -> Array:
+        """Tile by tile into one array, where stacking them would take its memory twice."""
+        heights = [len(range(self.shape[0])[band]) for band in bands]
+        widths = [len(np.arange(cover.stop - cover.start)[within]) for cover, within in covers]
+        out = np.empty((sum(heights), sum(widths)), self.dtype)
+        for band, down in zip(bands, between(np.cumsum([0, *heights])), strict=True):
+            for cover, across in zip(covers, between(np.cumsum([0, *widths])), strict=True):
+                out[down, across if order is None else order[across]] = self._tile(band, *cover)
+        return out
 
     def _covers(self, ascending: np.ndarray, columns: slice) -> list[Cover]:
         return list(_covers(ascending, self.panels))

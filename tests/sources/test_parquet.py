@@ -73,6 +73,12 @@ def test_features_are_the_numbers_that_have_no_other_job(tmp_path, caplog):
         open_dataset(path, columns=["kind"])
 
 
+def test_a_model_keeps_its_row_names_in_a_file_too_short_to_show_a_counter(tmp_path):
+    fitted = open_dataset(parquet(tmp_path / "x.parquet", {"n": [1, 2, 3], "a": [1.0, 5, 2]}))
+    path = parquet(tmp_path / "new.parquet", {"n": [4], "a": [7.0]})
+    assert list(open_dataset(path, preparation=fitted.preparation).ids[:]) == [4]
+
+
 def test_an_index_gives_the_ids_and_large_ids_keep_every_digit(tmp_path):
     frame = pd.DataFrame(normal(3, 2), index=pd.Index([7, 2, 40], name="key"), columns=["a", "b"])
     frame.to_parquet(tmp_path / "x.parquet")

@@ -132,7 +132,7 @@ def _part(array: Variable, request: Request) -> Part:
         in_range,
         kept,
         {"variable": array.name, "sample_axes": axes, "axes": len(array.shape)},
-        0 if request.metadata_only else array.tree.absent_chunks(array.name),
+        absent_chunks=0 if request.metadata_only else array.tree.absent_chunks(array.name),
     )
 
 

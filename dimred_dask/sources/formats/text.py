@@ -16,6 +16,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from dimred_dask.engine.budget import BASELINE, reserve
 from dimred_dask.engine.dataset import BLOCK_BYTES
 from dimred_dask.engine.matrix import regular_edges
 from dimred_dask.engine.resources import usable_cores
@@ -42,6 +43,8 @@ _SAMPLE_CHARACTERS, _SAMPLE_LINES = 1 << 18, 32
 _BATCHES_IN_A_FILE = 256
 _PARSED_ROWS = 2048
 """DuckDB parses this many rows at a time on each thread."""
+_COLUMN_BYTES = 24_000
+"""And was measured to hold this much for each column, however few the rows."""
 _MOST_THREADS = 4
 
 
@@ -52,7 +55,8 @@ class TextTable(Table):
         self.is_empty, self.types, self.bytes_per_job = not any(map(str.strip, lines)), {}, 0
         if self.is_empty:
             return
-        sample = self.folder.path / "sample"
+        sample, longest = self.folder.path / "sample", max(lines, key=len)
+        reserve(BASELINE + _COLUMN_BYTES * max(map(longest.count, options.delimiter or ",;\t|")))
         with connect(threads=1) as connection, self._explained():
             self.dialect = sniff(connection, lines, sample, options, str(source))
             sample.write_text("".join(lines), encoding="utf-8")
@@ -62,8 +66,9 @@ class TextTable(Table):
             ).fetchall()
         self.is_empty = not rows and self.sampled_share == 1
         self._name_and_type(list(zip(*rows, strict=True)) or [()] * len(self.dialect.names))
-        parsed = min(_PARSED_ROWS, len(rows) / self.sampled_share) * len(self.types) * 48
-        self.bytes_per_thread = int(parsed) + 12 * self.dialect.longest_line
+        in_flight = 16 * min(_PARSED_ROWS, int(len(rows) / self.sampled_share))
+        self.bytes_per_thread = len(self.types) * (_COLUMN_BYTES + in_flight)
+        self.bytes_per_thread += 12 * self.dialect.longest_line
 
     def converts(self, name: str) -> bool:
         return True  # a cell that is no number is named when it is met

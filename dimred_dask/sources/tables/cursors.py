@@ -29,6 +29,7 @@ class Cursor:
     def __init__(self, stream: Stream, read_once: bool) -> None:
         self.stream, self.read_once, self.lock = stream, read_once, Lock()
         self.waiting: list[range] = []
+        self.kept: list[tuple[range, pa.RecordBatch]] = []
         self.steps_back = 0
         self.copy: _Copy | None = None
         self._rewind()
@@ -60,7 +61,7 @@ class Cursor:
 
     def _rewind(self) -> None:
         self.batches, self.position = self.stream(), 0
-        self.kept: list[tuple[range, pa.RecordBatch]] = []
+        self.kept = []
 
     def _advance(self) -> None:
         if (batch := next(self.batches, None)) is None:

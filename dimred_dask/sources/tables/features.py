@@ -36,33 +36,25 @@ def as_parts(tables: Sequence[Table], request: Request) -> list[Part]:
         )
     filled = [table for table in tables if not table.is_empty]
     if not filled:
-        raise InputError(
-            f"{tables[0].source} has no rows" + ", nor has any other file" * (len(tables) > 1) + "."
-        )
+        others = ", nor has any other file" * (len(tables) > 1)
+        raise InputError(f"{tables[0].source} has no rows{others}.")
     first, roles = filled[0], request.roles
     vector = _vector(first, request)
     named, optional = ([vector], []) if vector else _numbers(first, request)
-    numbers = list(dict.fromkeys([*optional, *named, *_listed(roles.get("weights"))]))
+    numbers = dict.fromkeys([*optional, *named, *_listed(roles.get("weights"))])
     row_names = None if request.options.ids is not None else _row_names(filled, named, request)
-    others = [*roles.values(), *request.ranges, *_listed(row_names)]
-    wanted = Wanted(
-        numbers, [n for n in dict.fromkeys(others) if n not in numbers], roles.get("ids", row_names)
-    )
+    sides = dict.fromkeys([*roles.values(), *request.ranges, *_listed(row_names)])
+    wanted = Wanted([*numbers], [n for n in sides if n not in numbers], roles.get("ids", row_names))
     for table in filled:
         _check_columns(table, first, wanted, request, by_default=bool(optional))
     loaded = _load(filled, wanted, request)
-    idle = _counters_and_dates(
-        loaded, [*(n for n in optional if n not in named), *_listed(row_names)], request
-    )
-    if row_names and (
-        row_names in idle or not is_number(first.types[row_names]) or row_names in first.row_names
-    ):
+    idle = _counters_and_dates(loaded, {*optional, *_listed(row_names)} - {*named}, request)
+    marked = {*idle, *first.row_names, request.fitted("row_names")}
+    if row_names and (row_names in marked or not is_number(first.types[row_names])):
         roles = {**roles, "ids": row_names}
     features = [name for name in dict.fromkeys([*optional, *named]) if name not in idle]
     _report(first, features, roles, request)
-    parts = {
-        batches.source: _part(batches, vector, features, roles, idle, request) for batches in loaded
-    }
+    parts = {each.source: _part(each, vector, features, roles, idle, request) for each in loaded}
     nothing = InMemory(np.empty((0, 0)))
     return [parts.get(t.source) or Part(str(t.source), nothing, Layout(0)) for t in tables]
 
@@ -167,16 +159,16 @@ def _load(tables: Sequence[Table], wanted: Wanted, request: Request) -> list[Bat
     ]
 
 
-def _counters_and_dates(loaded: Sequence[Batches], names: list[str], request: Request) -> set[str]:
+def _counters_and_dates(loaded: Sequence[Batches], names: set[str], request: Request) -> set[str]:
     """Columns that rise by one in every row of each file, or hold dates written as 20240131."""
-    names = [name for name in dict.fromkeys(names) if loaded[0].may_count(name)]
-    counters, dates = set(names), set(names)
+    counters = {name for name in names if all(batches.may_count(name) for batches in loaded)}
+    dates = set(counters)
     starts: dict[str, float] = {}
     for batches in loaded:
         origin: dict[str, float] = {}
-        for panel in batches.panels([name for name in names if name in counters | dates]):
+        for panel in batches.panels(sorted(counters | dates)):
             for at, batch in pieces(batches, ALL, panel):
-                for name in (counters | dates).intersection(panel):
+                for name in counters.intersection(panel) | dates.intersection(panel):
                     values = as_numbers(batch.column(name))
                     starts.setdefault(name, values[0])
                     offsets = values - np.arange(at.start, at.stop)
@@ -220,7 +212,7 @@ def _part(
     whole: set[str],
     request: Request,
 ) -> Part:
-    options = {"variable": vector} if vector else {"exclude": None}
+    found = {"variable": vector, "row_names": None if request.options.ids else roles.get("ids")}
     if vector:
         missing = request.options.missing or (request.model and request.model.missing)
         matrix: VectorColumn | ScalarColumns = VectorColumn(
@@ -236,7 +228,7 @@ def _part(
         )
         for role, name in roles.items()
     }
-    part = Part(str(batches.source), matrix, layout, dict(rows), options=options)
+    part = Part(str(batches.source), matrix, layout, dict(rows), options=found, is_table=not vector)
     if request.metadata_only or not request.ranges:
         return replace(part, estimated=batches.estimated or bool(request.ranges))
     keep = np.ones(matrix.shape[0], dtype=bool)
