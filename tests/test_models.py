@@ -94,3 +94,10 @@ def test_what_cannot_be_merged_is_refused(capsys, other, arguments, message):
     save(other.fit(X[50:]), "b")
     status, _, error = jobs.dimred(capsys, "merge", *arguments.split())
     assert (status, message in error) == (2, True), error
+
+
+def test_a_model_does_not_keep_where_its_feature_weights_came_from():
+    """That place may be a URL with a login."""
+    jobs.shard("x.npy", X), jobs.shard("hunter2.npy", np.arange(1.0, 7))
+    run(jobs.job({"path": "x.npy", "feature_weights": {"path": "hunter2.npy"}}, "out"))
+    assert b"hunter2" not in b"".join(jobs.files_in("out/model").values())
