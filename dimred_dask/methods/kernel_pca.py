@@ -146,6 +146,9 @@ class KernelPCA(KernelMethod):
         found = self.outputs_of_scores(scores.astype(dtype), include)
         return {**found, "reconstruction_error": error.astype(dtype)}
 
+    def residual_rounding(self, data: Dataset) -> float:
+        return float(CUTOFF * (self.explained_variance_.sum() + abs(self.mean_square_)))
+
     def _adopt(
         self, axes: KernelAxes, among: Array, trace: float, wanted: Components
     ) -> np.ndarray:

@@ -14,6 +14,7 @@ from dimred_dask.methods.parameters import Components, Count, Seed
 from dimred_dask.methods.pca import PCA
 from dimred_dask.methods.solvers.spectrum import Eigenbasis
 from dimred_dask.numerics.greedy import greedy_columns
+from dimred_dask.numerics.precision import rounding_residual
 
 
 @dataclass(eq=False, repr=False)
@@ -98,6 +99,10 @@ class LFA(InvertibleLinearMethod):
         self.adopt_map(spectrum.mean, scalings, spectrum.variance, (chosen**2).sum(axis=0))
         self.adopt_inverse((np.linalg.pinv(chosen) * deviations) @ modes, spectrum.factors)
         self.scale_, self.n_samples_, self.n_modes_ = spectrum.scale, spectrum.weight, len(modes)
+
+    def residual_rounding(self, data: Dataset) -> float:
+        spread = self.explained_variance_.sum()
+        return rounding_residual(spread, self.mean_ * self.factors_, data.dtype)
 
     def _pca(self) -> PCA:
         given = self.checked_parameters()

@@ -28,7 +28,7 @@ from dimred_dask.numerics.arrays import (
 from dimred_dask.numerics.centring import Centred, projected, rebuilt
 from dimred_dask.numerics.eigen import signs
 from dimred_dask.numerics.moments import DIAGONAL, FLOAT32, FLOAT64, QR, Moments
-from dimred_dask.numerics.precision import EPS, amplification, suffices
+from dimred_dask.numerics.precision import EPS, amplification, rounding_residual, suffices
 
 
 @dataclass(eq=False, repr=False)
@@ -170,10 +170,9 @@ class PCA(Method):
         return np.ones(self.n_components_) if self.whiten else self.explained_variance_
 
     def residual_rounding(self, data: Dataset) -> float:
-        spread, offset = self.explained_variance_.sum(), ((self.mean_ * self.factors_) ** 2).sum()
-        eps = float(np.finfo(score_dtype(data.dtype)).eps)
-        cancelled = 0 if data.density is None else 64 * EPS * (spread + offset)
-        return float(eps**2 * (1024 * spread + offset) + cancelled)
+        spread = self.explained_variance_.sum()
+        cancelled = 0 if data.density is None else 64 * EPS * spread
+        return rounding_residual(spread, self.mean_ * self.factors_, data.dtype) + float(cancelled)
 
     def log_likelihood(self, values: Array) -> Array:
         """Of each row, under probabilistic PCA (Tipping and Bishop, 1999), as one column."""

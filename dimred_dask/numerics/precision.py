@@ -45,6 +45,12 @@ def suffices(rung: str, needed: str) -> bool:
     return LADDER.index(rung) >= LADDER.index(needed)
 
 
+def rounding_residual(variance: float, mean: np.ndarray, dtype: DTypeLike) -> float:
+    """A bound on a row's squared residual from axes that span the rows but for rounding."""
+    eps = float(np.finfo(score_dtype(dtype)).eps)
+    return float(eps**2 * (1024 * variance + mean @ mean))
+
+
 def rounding_squares(
     squares: np.ndarray, mean: np.ndarray, weight: float, dtype: DTypeLike
 ) -> np.ndarray:

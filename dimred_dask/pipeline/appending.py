@@ -37,7 +37,7 @@ def append(job: Job, draft: Draft, present: Result) -> dict[str, Any]:
     with phase(draft, "open"):
         additions = ledger.additions()
     projection = Projection(steps, 0, tuple(record["arrays"]), limits_of(steps))
-    provenance = present.tree("input")["provenance"]
+    provenance = present.provenance
     rows, counts, used = record["rows"], Counter[str](), []
     for number, data in enumerate(additions):
         if data.shape[0]:

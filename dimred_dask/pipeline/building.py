@@ -93,6 +93,9 @@ def _write(job: Job, draft: Draft, projection: Projection, data: Dataset) -> dic
     counts = projection.write(draft, "write", data, arrays)
     if share:
         limits = {name: quantile(arrays[name], share, data.weights) for name in monitored}
+        if "reconstruction_error" in limits:  # components that span the rows leave only rounding
+            noise = last.residual_rounding(data)
+            limits["reconstruction_error"] = max(limits["reconstruction_error"], noise)
         vars(last)["limits_"] = {"quantile": share, **limits}
         counts |= {name: count_above(arrays[name], limits[name]) for name in monitored}
     return counts

@@ -29,7 +29,7 @@ def export(store: Place, file: Place) -> None:
     if "scores" not in result:
         raise InputError(f"{result.location} is a model without scores, so nothing was exported.")
     _check_target(result, target)
-    scores = result["scores"]
+    scores, check_same = result["scores"], result.watch()
     wanted = min(_MOST_ROWS, BLOCK_BYTES // (4 * scores.shape[1]))
     step = scores.chunk_rows * max(1, wanted // scores.chunk_rows)
     schema = _batch(result, slice(0, 0)).schema.with_metadata({_MARK: result.record["model_id"]})
@@ -44,6 +44,7 @@ def export(store: Place, file: Place) -> None:
                 batch = _batch(result, rows)
             out.write_batch(batch)
             advance(rows.stop)
+        check_same()
 
 
 def _batch(result: Result, rows: slice) -> pa.RecordBatch:

@@ -8,7 +8,7 @@ import numpy as np
 
 from dimred_dask.engine.dataset import Block, Dataset, is_present
 from dimred_dask.engine.runtime import Footprint, using
-from dimred_dask.methods.base import Method
+from dimred_dask.methods.base import Method, refuse_overflow
 from dimred_dask.numerics.arrays import score_dtype, to_host
 from dimred_dask.pipeline.limits import count_above
 from dimred_dask.sources import in_input_units
@@ -32,6 +32,8 @@ class Projection:
     names: tuple[str, ...]
     limits: dict[str, float] = field(default_factory=dict)
     """Rows above these are counted."""
+    dtypes: dict[str, np.dtype] = field(default_factory=dict)
+    """Those of the stored arrays, which in an append may be narrower than the new rows'."""
 
     @cached_property
     def _asked_of_last(self) -> set[str]:
@@ -40,13 +42,18 @@ class Projection:
     def __call__(self, block: Block, tile: slice) -> tuple[dict[str, np.ndarray], dict[str, int]]:
         """The entries of each array, and the counts, for the rows `tile` of `block`."""
         rows = _rows_of(block, tile)
-        found = self._outputs(rows.values)
-        if "reconstruction" in found:
-            kept = np.arange(tile.start, tile.stop) if rows.kept is None else rows.kept + tile.start
-            found["reconstruction"] = in_input_units(
-                found["reconstruction"], block.data.preparation, replace(block, kept=kept)
-            )
-        found = {name: to_host(values) for name, values in found.items()}
+        with np.errstate(over="ignore", invalid="ignore"):
+            found = self._outputs(rows.values)
+            if "reconstruction" in found:
+                kept = replace(block, kept=rows.rows - block.span.start)
+                found["reconstruction"] = in_input_units(
+                    found["reconstruction"], block.data.preparation, kept
+                )
+            for name, values in found.items():
+                found[name] = to_host(values).astype(
+                    self.dtypes.get(name, values.dtype), copy=False
+                )
+                refuse_overflow(rows, name, found[name])
         counts = {name: count_above(found[name], limit) for name, limit in self.limits.items()}
         counts[DROPPED] = tile.stop - tile.start - rows.values.shape[0]
         entries = {}
@@ -70,8 +77,10 @@ class Projection:
     ) -> dict[str, int]:
         parts = [step.projection_footprint(data, step.n_components_) for step in self.steps]
         widths = [math.prod(array.shape[1:]) for array in arrays.values()]
+        floats = {name: array.dtype for name, array in arrays.items() if array.dtype.kind == "f"}
+        produce = replace(self.for_tasks(), dtypes=floats)
         with using(footprint=writing_footprint(data, parts, widths)):
-            return write_rows(draft, phase, data, self.for_tasks(), arrays, offset)
+            return write_rows(draft, phase, data, produce, arrays, offset)
 
     def layout(self, data: Dataset, folder: Location, will_grow: bool) -> dict[str, StoredArray]:
         first, last = self.steps[0], self.steps[-1]

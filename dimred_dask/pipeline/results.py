@@ -1,6 +1,7 @@
 """`open_result`: a result as an xarray dataset, on the axes and with the names of its input."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from math import prod
 from typing import Any
@@ -31,6 +32,7 @@ def open_result(store: Place, storage_options: Mapping[str, Any] | None = None) 
     steps = read_steps(result)
     plain = Preparation(steps[0].n_features_in_, steps[0].state.get("feature_names_in_"))
     preparation = steps[0].state.get("preparation_") or plain
+    preparation = replace(preparation, grid=preparation.grid and _apart(preparation.grid))
     found = xr.Dataset(coords=_feature_coordinates(preparation), attrs={"dimred": result.record})
     if "input" in result:
         found = found.merge(_rows(result, preparation), combine_attrs="override")
@@ -42,14 +44,14 @@ def open_result(store: Place, storage_options: Mapping[str, Any] | None = None) 
 
 
 def _rows(result: Result, preparation: Preparation) -> xr.Dataset:
-    samples: Grid | None = result.tree("input")["provenance"].samples
+    samples: Grid | None = result.provenance.samples
     taken = {*_NAMED_AXES, *_feature_dims(preparation)}
     if samples is None or prod(samples.shape) != result.record["rows"] or taken & {*samples.dims}:
         samples = Grid(("sample",), (result.record["rows"],))
     found = xr.Dataset(coords=samples.coordinates)
     for name in result.record["arrays"]:
         array = result[name]
-        values, dims = _lazy(array, samples.shape), array.dimensions[1:]
+        values, dims = _lazy(array, samples.shape, result.watch()), array.dimensions[1:]
         if dims == ("feature",) and preparation.grid:
             dims, shape = preparation.grid.dims, preparation.grid.shape
             axes = list(range(len(samples.dims), len(samples.dims) + len(shape)))
@@ -61,19 +63,28 @@ def _rows(result: Result, preparation: Preparation) -> xr.Dataset:
     return found.set_coords([name for name in ("ids", "labels") if name in found])
 
 
-def _lazy(array: StoredArray, shape: tuple[int, ...]) -> da.Array:
+def _lazy(array: StoredArray, shape: tuple[int, ...], check: Callable[[], None]) -> da.Array:
     """`array` with its rows folded into `shape`, in chunks along the first axis."""
     inner, rest = prod(shape[1:]), (*shape[1:], *array.shape[1:])
     chunk_bytes = prod(array.chunk_shape) * array.dtype.itemsize
     step = max(1, array.chunk_rows * max(1, BLOCK_BYTES // chunk_bytes) // inner)
     chunks = da.core.normalize_chunks((step, *rest), (shape[0], *rest))
-    read = partial(_read, array, step * inner, rest)
+    read = partial(_read, array, step * inner, rest, check)
     meta = np.empty((0,) * len(chunks), array.dtype)
     return da.map_blocks(read, chunks=chunks, meta=meta)
 
 
-def _read(array: StoredArray, rows: int, rest: tuple[int, ...], block_id: Any = None) -> np.ndarray:
-    return array[block_id[0] * rows : (block_id[0] + 1) * rows].reshape(-1, *rest)
+def _read(
+    array: StoredArray,
+    rows: int,
+    rest: tuple[int, ...],
+    check: Callable[[], None],
+    block_id: Any = None,
+) -> np.ndarray:
+    try:
+        return array[block_id[0] * rows : (block_id[0] + 1) * rows].reshape(-1, *rest)
+    finally:
+        check()
 
 
 def _fitted(
@@ -95,6 +106,13 @@ def _fitted(
         if _NAMED_AXES.issuperset(dims) or attribute in ("eigenvalues_", "positions_"):
             found[attribute[:-1] + suffix] = variable
     return found
+
+
+def _apart(grid: Grid) -> Grid:
+    """An input's axis may have a name that is ours, as when it is another result's scores."""
+    dims = {dim: f"input_{dim}" if dim in {*_NAMED_AXES, "sample"} else dim for dim in grid.dims}
+    coordinates = {dims[dim]: values for dim, values in grid.coordinates.items()}
+    return Grid(tuple(dims.values()), grid.shape, coordinates)
 
 
 def _feature_dims(preparation: Preparation) -> tuple[str, ...]:

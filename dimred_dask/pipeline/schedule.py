@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dimred_dask.engine.budget import budget, peak_bytes, tasks_at_once
+from dimred_dask.engine.budget import budget, peak_bytes, reserve, tasks_at_once
 from dimred_dask.engine.dataset import Dataset
 from dimred_dask.engine.holding import remembered_bytes
 from dimred_dask.engine.runtime import Footprint
@@ -78,6 +78,7 @@ def schedule(job: Job, data: Dataset) -> Schedule:
         given = stored_scores(scores, row_array(scores, locate("scores"), (widths[-1],)))
     written = [*widths, *(data.shape[1] if "reconstruction" in wanted.include else 4, 8)]
     loads.append((data, writing_footprint(data, parts, written)))
+    reserve(max(peak_bytes(*load, 1) for load in loads))  # so that one figure does for all passes
     return Schedule(plans, widths, loads, choice)
 
 

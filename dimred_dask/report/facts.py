@@ -56,7 +56,7 @@ def describe_rows(result: Result, rows: list[int]) -> dict[str, list[str]]:
     if "ids" in result:
         ids = [result["ids"][row : row + 1][0] for row in rows]
         columns["id"] = [shown(one, 48, digits=15) for one in ids]
-    elif (grid := result.tree("input")["provenance"].samples) and prod(grid.shape) == total:
+    elif (grid := result.provenance.samples) and prod(grid.shape) == total:
         columns["sample"] = [_in_grid(grid, row) for row in rows]
     elif len(sources := result.record["sources"]) > 1:
         columns["in file"] = [_in_file(sources, row) for row in rows]

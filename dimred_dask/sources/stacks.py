@@ -8,6 +8,7 @@ import numpy as np
 from dimred_dask.engine.dataset import Column, Dataset
 from dimred_dask.engine.matrix import ALL, Matrix, overlaps, regular_edges
 from dimred_dask.numerics.arrays import Array, is_sparse, stack
+from dimred_dask.store.arrays import TEXT, storable
 
 
 class Stacked(Matrix):
@@ -55,7 +56,7 @@ class StackedColumn:
     def __getitem__(self, rows: slice) -> np.ndarray:
         pieces = [self.parts[at][part] for at, part, _ in overlaps(self.starts, rows)]
         if self.dtype.kind == "O":
-            pieces = [piece if piece.dtype.kind == "O" else piece.astype(str) for piece in pieces]
+            pieces = [piece if piece.dtype == TEXT else storable(piece, TEXT) for piece in pieces]
         return np.concatenate([np.empty(0, self.dtype), *pieces], dtype=self.dtype)
 
 

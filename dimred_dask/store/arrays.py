@@ -39,7 +39,7 @@ def storable(values: np.ndarray, like: np.dtype | None = None) -> np.ndarray:
     """`values` in their `stored_dtype`, or that of `like`. Missing text is the empty string."""
     if (dtype := stored_dtype(values.dtype if like is None else like)) != TEXT:
         return values.astype(dtype, copy=False)
-    items = values.ravel().tolist()
+    items = (values.astype(str) if values.dtype.kind in "mM" else values).ravel().tolist()
     if set(map(type, items)) - {str}:
         items = [_as_text(item) for item in items]
     return np.array(items, dtype=TEXT).reshape(values.shape)
@@ -191,4 +191,6 @@ class StoredMatrix(Matrix):
 def _as_text(item: Any) -> str:
     if isinstance(item, bytes):
         return item.decode(errors="backslashreplace")
+    if isinstance(item, float) and item.is_integer():  # a gap makes floats of a file's integers
+        return str(int(item))
     return "" if item is None or (isinstance(item, float) and item != item) else str(item)

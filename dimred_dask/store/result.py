@@ -2,15 +2,16 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
+from functools import partial
 from typing import Any
 
 from dimred_dask.engine.dataset import Dataset
 from dimred_dask.errors import InputError, RunError
 from dimred_dask.store.arrays import DamageError, StoredArray, StoredMatrix
-from dimred_dask.store.locations import Location, Place, locate
+from dimred_dask.store.locations import Entry, Location, Place, locate
 from dimred_dask.store.trees import rebuild
 
 FORMAT_VERSION = 1
@@ -71,12 +72,24 @@ class Result:
         with self.guarded():
             return rebuild(self.attributes(group), read)
 
+    @property
+    def provenance(self) -> Any:
+        """How the rows lay in the input. A saved model has none."""
+        with self.guarded():
+            if not is_dataclass(found := self.tree("input")["provenance"]):
+                raise ValueError("the provenance is not a record")
+            return found
+
     def dataset(self, name: str = "scores") -> Dataset:
         """An array with an entry for each row, and the ids and labels, for the engine's verbs."""
         if name not in self:
             raise InputError(f"{self.location} holds no {name}.")
         beside: dict[str, Any] = {key: self[key] for key in ("ids", "labels") if key in self}
         return Dataset(StoredMatrix(self[name]), **beside)
+
+    def watch(self) -> Callable[[], None]:
+        """A check for after a read: the chunks of a result that replaces this one are sound too."""
+        return partial(_check_same, self.location, _model_entry(self.location))
 
     @contextmanager
     def guarded(self) -> Iterator[None]:
@@ -85,12 +98,24 @@ class Result:
             yield
         except _NONSENSE as error:
             if (now := find_result(self.location)) is None or now.nodes != self.nodes:
-                raise RunError(
-                    f"{self.location} was replaced while it was read. Try again."
-                ) from None
+                raise _replaced(self.location) from None
             if isinstance(error, InputError):
                 raise
             raise _damaged(self.location, error) from error
+
+
+def _model_entry(location: Location) -> Entry | None:
+    """Every new result writes this file, and an append leaves it alone."""
+    return (location / "model/0" / METADATA).stat()
+
+
+def _check_same(location: Location, entry: Entry | None) -> None:
+    if _model_entry(location) != entry:
+        raise _replaced(location)
+
+
+def _replaced(location: Location) -> RunError:
+    return RunError(f"{location} was replaced while it was read. Try again.")
 
 
 def find_result(location: Location) -> Result | None:

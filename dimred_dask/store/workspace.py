@@ -83,6 +83,12 @@ def claim(output: Location) -> Iterator["Workspace"]:
     if output.remote and str(output).startswith("http"):
         raise InputError(f"{output} cannot be written. Use a path, or s3://, gs:// or az://.")
     occupant(output)
+    for outer in () if output.remote else Path(output.canonical).parents:
+        if os.access(outer / METADATA, os.R_OK) and find_result(Disk(str(outer))):
+            raise InputError(
+                f"{output} lies in the result {outer}, and would be lost when that is replaced. "
+                "Choose an output path outside it."
+            )
     folder = work_folder(output)
     lock = acquire(folder, output)
     try:

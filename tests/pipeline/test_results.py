@@ -43,6 +43,12 @@ def test_a_table_keeps_its_names_through_several_steps(tmp_path):
     np.testing.assert_allclose(result["explained_variance"], result["scores"].var("sample", ddof=1))
 
 
+def test_an_axis_of_the_input_may_be_called_component(tmp_path):
+    ocean().rename(lon="component").to_netcdf(tmp_path / "x.nc")
+    result = open_result(run(job(tmp_path / "x.nc", tmp_path / "out.zarr")))
+    assert result["components"].dims == ("component", "lat", "input_component")
+
+
 def test_a_saved_model_opens_and_a_lost_chunk_is_not_read_as_nan(tmp_path):
     save(PCA(2).fit(rows(20)), tmp_path / "model.zarr")
     assert open_result(tmp_path / "model.zarr")["components"].shape == (2, 6)
