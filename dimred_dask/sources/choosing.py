@@ -77,7 +77,7 @@ def _columns(part: Part, request: Request) -> tuple[np.ndarray, np.ndarray]:
         return np.flatnonzero(allowed), np.flatnonzero(allowed)
     if isinstance(options.columns, str) and "columns" not in part.per_feature:
         features = _positions([options.columns], part, "columns")
-    elif isinstance(options.columns, list) and not any(c is True for c in options.columns):
+    elif isinstance(options.columns, list) and not any(type(c) is bool for c in options.columns):
         features = _positions(options.columns, part, "columns")
     else:
         flags = _per_feature("columns", part, request)

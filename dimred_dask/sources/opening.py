@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from dimred_dask.engine.dataset import Column, Dataset
-from dimred_dask.engine.matrix import Matrix
+from dimred_dask.engine.matrix import InMemory, Matrix
 from dimred_dask.engine.runtime import notice
 from dimred_dask.errors import InputError
 from dimred_dask.sources.choosing import choose, refit
@@ -79,6 +79,11 @@ def rows_from(data: Dataset, start: int) -> Dataset:
 
 
 def _aligned(part: Part, first: Part, model: Preparation | None) -> Matrix:
+    if part.matrix.shape == (0, 0):
+        if model is None:
+            raise InputError(f"The input has no rows: {part.name} is empty.")
+        width = model.width if model.used is None else len(model.used)
+        return InMemory(np.empty((0, width)))
     if model:
         return with_columns(
             part.matrix, model.find(part.layout, model.used, part.name, "the model")

@@ -53,6 +53,14 @@ def test_a_file_as_people_save_it_reads_like_the_clean_one(tmp_path, form):
     assert_clean(open_dataset(written(tmp_path, SAVED_AS[form], "data [1].CSV")))
 
 
+def test_line_breaks_in_a_title_a_name_and_a_cell(tmp_path):
+    text = '"Two\nlines",,\nsite,"temp\n(C)",rain\n"New\nYork",1.5,2\n5" pipe,3,1\nOslo,7,7\n'
+    data = open_dataset(written(tmp_path, text))
+    assert list(data.names) == ["temp\n(C)", "rain"]
+    assert list(data.ids[:]) == ["New\nYork", '5" pipe', "Oslo"]
+    np.testing.assert_array_equal(values_of(data), [[1.5, 2], [3, 1], [7, 7]])
+
+
 def test_compressed_files(tmp_path):
     packers = {"gz": gzip.compress, "bz2": bz2.compress, "xz": lzma.compress}
     for suffix, pack in {**packers, "zst": lambda raw: pa.compress(raw, "zstd", True)}.items():
@@ -106,7 +114,7 @@ def test_decimal_commas_are_named_and_can_be_set(tmp_path):
     ],
 )
 def test_nothing_is_dropped_or_retyped_in_silence(tmp_path, text, message):
-    with pytest.raises(InputError, match=rf"x\.csv.*{message}"):
+    with pytest.raises(InputError, match=rf"(?=.*x\.csv).*{message}"):
         read(written(tmp_path, text))
 
 
@@ -152,8 +160,9 @@ def test_surprises_far_below_the_sample(tmp_path, monkeypatch):
 
 
 def test_shards_of_text_may_be_empty_or_in_another_order(tmp_path):
-    for name, text in enumerate(("", "b,a\n", "a,b,k\n1.5,2,1\n", "k,b,a\nx,4,3\n")):
+    for name, text in enumerate(("", "b,a\n", "a,b,k\n1.5,2,1\n7,8,\n", "k,b,a\nx,4,3\n")):
         written(tmp_path, text, f"{name}.csv")
     data = open_dataset(tmp_path, labels="k")
-    np.testing.assert_array_equal(values_of(data), [[1.5, 2], [3, 4]])
-    assert list(data.labels[:]) == ["1", "x"]
+    np.testing.assert_array_equal(values_of(data), [[1.5, 2], [7, 8], [3, 4]])
+    assert [label or None for label in data.labels[:]] == ["1", None, "x"]
+    assert open_dataset(tmp_path / "1.csv", preparation=data.preparation).shape == (0, 2)

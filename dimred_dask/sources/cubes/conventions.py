@@ -8,6 +8,7 @@ import numpy as np
 from dimred_dask.sources.cubes.cube import Box, Cube
 
 _GAP_MARKS = ("_FillValue", "missing_value")
+_TIME_UNITS = re.compile(r"\w+ +since +-?\d+-\d")
 _REAL_CALENDARS = ("standard", "gregorian", "proleptic_gregorian")
 
 
@@ -53,7 +54,7 @@ def decoded(cube: Cube, attributes: dict[str, Any]) -> Cube:
 
 
 def is_time(attributes: dict[str, Any]) -> bool:
-    return " since " in str(attributes.get("units"))
+    return bool(_TIME_UNITS.match(str(attributes.get("units"))))
 
 
 def as_times(values: np.ndarray, attributes: dict[str, Any]) -> np.ndarray:

@@ -110,6 +110,8 @@ class _Nullable:
 def read(tree: Tree, request: Request) -> Part | Side:
     if request.side:
         return _side(tree, request.options.variable or "", ("obs", "var"), "variable")
+    if request.options.sample_dims not in (None, [0]):
+        raise InputError(f"The samples of {tree.source} are its cells. Remove input.sample_dims.")
     name = _matrix_name(tree, request)
     matrix = _matrix(tree, name, fill=not request.metadata_only)
     rows, width = matrix.shape

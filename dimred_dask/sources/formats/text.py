@@ -40,6 +40,7 @@ from dimred_dask.sources.tables.dialect import (
 from dimred_dask.sources.tables.table import Batches, Staged, Table, Wanted, write_run
 
 _SAMPLE_CHARACTERS, _SAMPLE_LINES = 1 << 18, 32
+_OPEN_QUOTE = re.compile(r'(^|[,;\t| ])"([^"]|"")*+$')
 _BATCHES_IN_A_FILE = 256
 _PARSED_ROWS = 2048
 """DuckDB parses this many rows at a time on each thread."""
@@ -101,7 +102,10 @@ class TextTable(Table):
             while line := text.readline(LONGEST_LINE):
                 if len(line) == LONGEST_LINE or "\0" in line:
                     raise UnicodeError("a line has NUL characters or is over 32 MB long")
-                lines.append(line)
+                if quotes % 2 and _OPEN_QUOTE.search(lines[-1]):
+                    lines[-1] += line  # a line break inside a cell
+                else:
+                    lines.append(line)
                 characters, quotes = characters + len(line), quotes + line.count('"')
                 enough = characters > _SAMPLE_CHARACTERS and len(lines) > _SAMPLE_LINES + (
                     self.options.skip or 0

@@ -75,9 +75,7 @@ def sniff(connection: Any, lines: list[str], file: Path, given: CsvOptions, name
     if given.header is None:
         header = _is_header(first, second, header, name)
     if header:
-        reader = csv.reader(lines[body[0] :], delimiter=delimiter[0], quotechar=quote)
-        names = [cell.strip() for cell in next(reader)]
-        names, skip = first if reader.line_num == 1 else names, body[0] + 1
+        names, skip = first, body[0] + 1
     elif given.header is None and above and len(above[-1]) == width - 1 > 1:
         names, skip = ["", *above[-1]], body[0]  # R gives its row names no place in the header
     else:

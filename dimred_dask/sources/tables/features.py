@@ -35,9 +35,10 @@ def as_parts(tables: Sequence[Table], request: Request) -> list[Part]:
             f"{tables[0].source} is a table, whose samples are its rows. Remove sample_dims."
         )
     filled = [table for table in tables if not table.is_empty]
+    nothing = InMemory(np.empty((0, 0)))
+    empty = {t.source: Part(str(t.source), nothing, Layout(0)) for t in tables if t.is_empty}
     if not filled:
-        others = ", nor has any other file" * (len(tables) > 1)
-        raise InputError(f"{tables[0].source} has no rows{others}.")
+        return list(empty.values())
     first, roles = filled[0], request.roles
     vector = _vector(first, request)
     named, optional = ([vector], []) if vector else _numbers(first, request)
@@ -55,8 +56,7 @@ def as_parts(tables: Sequence[Table], request: Request) -> list[Part]:
     features = [name for name in dict.fromkeys([*optional, *named]) if name not in idle]
     _report(first, features, roles, request)
     parts = {each.source: _part(each, vector, features, roles, idle, request) for each in loaded}
-    nothing = InMemory(np.empty((0, 0)))
-    return [parts.get(t.source) or Part(str(t.source), nothing, Layout(0)) for t in tables]
+    return [parts.get(table.source) or empty[table.source] for table in tables]
 
 
 def as_side(table: Table, request: Request) -> Side:
