@@ -12,6 +12,7 @@ import numpy as np
 from benchmarks.harness import Run, Table
 from benchmarks.peers import one_blas_thread
 from dimred_dask.engine.resources import usable_cores
+from dimred_dask.numerics.products import gram
 
 
 def note_distance(table: Table, ours: Run, source: Path, operations: float) -> None:
@@ -44,7 +45,7 @@ def _probe(_: Path, source: Path) -> tuple[float, float]:
 
     one_blas_thread()
     tile, tiles = np.ones((2048, 1024), np.float32), range(20 * usable_cores())
-    multiplying = min(_on_every_core(lambda _: (tile.T @ tile).size, tiles) for _ in range(3))
+    multiplying = min(_on_every_core(lambda _: gram(tile).size, tiles) for _ in range(3))
     files = [file for file in (source / "c").rglob("*") if file.is_file()]
     return _on_every_core(decode, files), len(tiles) * tile.size * tile.shape[1] / multiplying
 

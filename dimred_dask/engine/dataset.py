@@ -12,12 +12,13 @@ from numpy.typing import DTypeLike
 
 from dimred_dask.engine.matrix import InMemory, Matrix, between, grouped_edges
 from dimred_dask.errors import InputError
-from dimred_dask.numerics.arrays import Array, dense, is_sparse, to_host
+from dimred_dask.numerics.arrays import Array, dense, halves_are_finite, is_sparse, to_host
 
 BLOCK_BYTES = 16 << 20
 LARGEST_BLOCK_BYTES = 256 << 20
 """Data whose stored chunks force larger blocks than this is first copied to scratch."""
 _FEWEST_ROWS, _MOST_ROWS = 2048, 1 << 17
+_WORTH_TWO_TASKS = 4 << 20
 
 
 class Column(Protocol):
@@ -150,7 +151,9 @@ class Dataset:
     @cached_property
     def ideal_rows(self) -> int:
         """Rows in a block if the storage allows: enough to dwarf a task's overhead and a merge."""
-        to_share_out = max(_FEWEST_ROWS, -(-self.shape[0] // 16))
+        rows = self.shape[0]
+        pairs = min(8, max(rows // (2 * _FEWEST_ROWS), rows * self.row_bytes > _WORTH_TWO_TASKS))
+        to_share_out = -(-rows // (2 * pairs)) if pairs else _FEWEST_ROWS
         to_dwarf_a_merge = min(_FEWEST_ROWS, 2 * self.block_bytes / self.row_bytes)
         by_size = max(self.block_bytes / self.row_bytes, to_dwarf_a_merge, 1)
         return int(min(by_size, to_share_out, _MOST_ROWS))
@@ -215,7 +218,7 @@ def first_non_finite(values: Array) -> tuple[int, int] | None:
         return None
     cells = values.data if is_sparse(values) else values
     if values.dtype.itemsize == 2:
-        suspect = bool(((cells.view(np.uint16) & 0x7FFF) >= 0x7C00).any())
+        suspect = not halves_are_finite(cells)
     else:
         flat = cells.ravel(order="K")
         with np.errstate(all="ignore"):

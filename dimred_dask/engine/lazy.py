@@ -11,7 +11,7 @@ import dask.array as da
 import numpy as np
 
 from dimred_dask.engine.budget import budget, tasks_at_once
-from dimred_dask.engine.dataset import Dataset
+from dimred_dask.engine.dataset import LARGEST_BLOCK_BYTES, Dataset
 from dimred_dask.engine.matrix import ALL, Matrix, as_csr, overlaps
 from dimred_dask.engine.runtime import current
 from dimred_dask.engine.scratch import in_row_blocks
@@ -19,6 +19,7 @@ from dimred_dask.engine.tasks import Region, Task, Work, one_blas_thread
 from dimred_dask.numerics.arrays import Array, is_sparse, stack
 
 _MOST_TASKS_IN_A_GRAPH = 2048
+_FEW_CHUNKS = 4  # too few to keep the cores busy
 _datasets: weakref.WeakValueDictionary[str, Dataset] = weakref.WeakValueDictionary()
 
 
@@ -32,7 +33,12 @@ class DaskMatrix(Matrix):
             array = array.copy().compute_chunk_sizes()
         self.array: Any = array
         self.shape, self.dtype = (int(array.shape[0]), int(array.shape[1])), array.dtype
-        self.row_edges: np.ndarray = np.cumsum((0, *array.chunks[0]))
+        self.chunk_edges = np.cumsum((0, *array.chunks[0]))
+        small = array.nbytes <= LARGEST_BLOCK_BYTES and not is_sparse(array._meta)
+        if small and len(array.chunks[0]) < _FEW_CHUNKS:
+            self.read_buffers = int(array.nbytes)  # a graph makes a chunk once, however it is cut
+        else:
+            self.row_edges = self.chunk_edges
         self.column_edges: np.ndarray = np.cumsum((0, *array.chunks[1]))
         if density is None and is_sparse(array._meta):
             first = array.blocks[int(np.argmax(array.chunks[0])), 0].compute()
@@ -75,7 +81,7 @@ class DaskMatrix(Matrix):
                 yield finished.pop(0)
 
     def _region(self, chunks: np.ndarray, region: Region) -> Any:
-        down = list(overlaps(self.row_edges, region[0]))
+        down = list(overlaps(self.chunk_edges, region[0]))
         across = list(overlaps(self.column_edges, region[1]))
         grid = [[chunks[row, column] for column, _, _ in across] for row, _, _ in down]
         parts = [[part for _, part, _ in touched] for touched in (down, across)]

@@ -21,6 +21,8 @@ from dimred_dask.numerics.arrays import Array
 Region = tuple[slice, slice]
 Task = Sequence[Region]
 
+_SMALL_SOLVE = 24 << 20
+
 
 @dataclass(frozen=True)
 class Work:
@@ -99,6 +101,11 @@ def _blas(modules_loaded: int) -> ThreadpoolController:
 
 _limit_lock = Lock()
 _limit: dict[str, Any] = {"users": 0}
+
+
+def blas_for_solves(solve_bytes: int) -> AbstractContextManager[None]:
+    """Once woken, BLAS threads spin for a tenth of a second, on the cores of the next pass."""
+    return one_blas_thread() if solve_bytes <= _SMALL_SOLVE else nullcontext()
 
 
 @contextmanager

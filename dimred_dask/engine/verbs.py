@@ -3,6 +3,7 @@
 import math
 import operator
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
@@ -12,6 +13,7 @@ import numpy as np
 
 from dimred_dask.engine.budget import tasks_at_once
 from dimred_dask.engine.dataset import Block, Dataset
+from dimred_dask.engine.device import turn_at
 from dimred_dask.engine.matrix import ALL
 from dimred_dask.engine.runtime import Pass, current
 from dimred_dask.engine.scratch import in_row_blocks
@@ -88,14 +90,21 @@ def stream(data: Dataset, each: Callable[[Block], Any], *, title: str) -> Iterat
 def collect(data: Dataset, *, title: str = "project") -> np.ndarray:
     """All of dense `data` in memory; a row that was left out is NaN."""
     whole = np.empty(data.shape, data.dtype)
-    for span, values in stream(data, _placed, title=title):
-        whole[span] = values
+    if data.matrix.in_memory:  # its tasks run here, so each copies its rows while they are in cache
+        deque(stream(data, partial(_place, whole), title=title), maxlen=0)
+    else:
+        for span, values in stream(data, _placed, title=title):
+            whole[span] = values
     return whole
 
 
 def add_pairs(left: tuple[Any, Any], right: tuple[Any, Any]) -> tuple[Any, Any]:
     """The merge of summaries that have two parts."""
     return left[0] + right[0], left[1] + right[1]
+
+
+def _place(whole: np.ndarray, block: Block) -> None:
+    whole[block.span] = block.spread(block.values)
 
 
 def _placed(block: Block) -> tuple[slice, Array]:
@@ -119,7 +128,9 @@ def _summarise_next(
     region: Region,
     stored: Array,
 ) -> Any:
-    return _merged(merge, so_far, summarise(data.block(region[0], stored)))
+    block = data.block(region[0], stored)
+    with turn_at(block.values):
+        return _merged(merge, so_far, summarise(block))
 
 
 def _merged(merge: Merge[Any], left: Any, right: Any) -> Any:

@@ -14,6 +14,7 @@ from dimred_dask.engine.budget import tasks_at_once
 from dimred_dask.engine.dataset import Block, Dataset, Stage, first_non_finite
 from dimred_dask.engine.device import computing_on, on_device, uses_gpu
 from dimred_dask.engine.runtime import Footprint, current, notice, using
+from dimred_dask.engine.tasks import blas_for_solves
 from dimred_dask.errors import InputError
 from dimred_dask.numerics.arrays import Array, beside, score_dtype
 from dimred_dask.sources.preparation import Preparation
@@ -103,7 +104,8 @@ class Method(ABC):
                 if not data.matrix.in_memory:
                     tasks_at_once(data, plan.footprint)  # refuse a small budget before any reading
                 self.n_components_ = plan.n_components
-                scores = self._learn(on_device(data), plan)
+                with blas_for_solves(plan.footprint.solve):
+                    scores = self._learn(on_device(data), plan)
         except BaseException:
             self._forget()  # half a fit must not pass for one
             raise

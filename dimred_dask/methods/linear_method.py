@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from dimred_dask.methods.base import Method
-from dimred_dask.numerics.arrays import Array, beside, by_tiles, is_sparse, score_dtype, tile_rows
-from dimred_dask.numerics.centring import Centred
+from dimred_dask.numerics.arrays import Array, beside, by_tiles, score_dtype, tile_rows
+from dimred_dask.numerics.centring import Centred, projected, rebuilt
 from dimred_dask.numerics.precision import is_double
 
 _FLOAT32_CANCELLATION = 1e4  # in variance, so that a score is off by about 1e-5 of its spread
@@ -43,9 +43,7 @@ class InvertibleLinearMethod(LinearMethod):
         self.factors_ = factors
 
     def reconstruct(self, scores: Array) -> Array:
-        rows = scores @ beside(scores, self.patterns_, score_dtype(scores.dtype))
-        rows += beside(rows, self.mean_)
-        return rows
+        return rebuilt(scores, self.patterns_, self.mean_, score_dtype(scores.dtype))
 
     def outputs(self, values: Array, include: Collection[str]) -> dict[str, Array]:
         found = super().outputs(values, include)
@@ -58,15 +56,3 @@ class InvertibleLinearMethod(LinearMethod):
         tile = Centred.of(values, self.mean_, None, np.float64)
         left = tile.explicit() - tile.times(self.scalings_) @ beside(values, self.patterns_)
         return left**2 @ beside(left, self.factors_**2)
-
-
-def projected(
-    values: Array, mean: np.ndarray, matrix: np.ndarray, dtype: type = np.float64
-) -> Array:
-    """`(values - mean) @ matrix`, in tiles that stay in cache. Sparse rows take float64."""
-    if is_sparse(values):
-        return Centred.of(values, mean, None, np.float64).times(matrix)
-    width, count = matrix.shape
-    step = max(min(4 * count, tile_rows(width)), tile_rows(width, 1 << 17, like=values))
-    matrix = beside(values, matrix, dtype)
-    return by_tiles(lambda tile: Centred.of(tile, mean, None, dtype).times(matrix), values, step)

@@ -119,7 +119,7 @@ def _scaled(factors: np.ndarray, scores: Array) -> Array:
 
 
 def _times(scores: Array, matrix: np.ndarray) -> Array:
-    return scores @ beside(scores, matrix, score_dtype(scores.dtype))
+    return scores @ beside(scores, np.ascontiguousarray(matrix), score_dtype(scores.dtype))
 
 
 def _summarise(rotation: np.ndarray, fun: str, block: Block) -> np.ndarray:

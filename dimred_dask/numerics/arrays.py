@@ -70,6 +70,29 @@ def score_dtype(dtype: DTypeLike) -> np.dtype:
     return np.dtype(np.float64 if dtype.kind == "f" and dtype.itemsize >= 8 else np.float32)
 
 
+def converted(values: Array, dtype: DTypeLike) -> Array:
+    """Dense `values` as `dtype`, copied only if they have another."""
+    if values.dtype == np.float16 != dtype and not on_gpu(values) and _can_move_bits(values):
+        # Six times as quick as NumPy's cast: line the fields up, then mend the exponent's bias.
+        bits = values.view(np.int16).astype(np.int32)
+        bits <<= 13
+        bits &= ~0x70000000
+        values = bits.view(np.float32)
+        values *= np.float32(2.0**112)
+    return values.astype(dtype, copy=False)
+
+
+def halves_are_finite(values: Array) -> bool:
+    """Of float16 values, for which `isfinite` is slow."""
+    signed, unsigned = values.view(np.int16), values.view(np.uint16)
+    return not values.size or bool(signed.max() < 0x7C00 and unsigned.max() < 0xFC00)
+
+
+def _can_move_bits(halves: np.ndarray) -> bool:
+    """A library built with fast math makes the whole process take subnormal numbers for 0."""
+    return halves_are_finite(halves) and bool(np.float32(1e-40) * np.float32(2) > 0)
+
+
 def tile_rows(width: int, cells: int = TILE_CELLS, like: Array = None) -> int:
     """Rows in a tile: few enough to stay in cache and to keep float32 sums short."""
     if on_gpu(like):

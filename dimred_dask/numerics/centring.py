@@ -6,7 +6,20 @@ from typing import Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dimred_dask.numerics.arrays import Array, beside, dense, is_sparse, namespace
+from dimred_dask.numerics.arrays import (
+    Array,
+    beside,
+    converted,
+    dense,
+    is_sparse,
+    namespace,
+    on_gpu,
+    spans,
+    tile_rows,
+)
+
+_LONG_RUN = 4096
+_IN_CACHE = 1 << 17
 
 
 def shifted(values: Array, shift: Array, dtype: DTypeLike, overwrite: bool = False) -> Array:
@@ -15,8 +28,56 @@ def shifted(values: Array, shift: Array, dtype: DTypeLike, overwrite: bool = Fal
         return (values - shift).astype(dtype, copy=False)
     shift = shift.astype(dtype, copy=False)
     if values.dtype != dtype:
-        values, overwrite = values.astype(dtype), True  # twice as quick as a mixed subtraction
-    return np.subtract(values, shift, out=values if overwrite else None)
+        values, overwrite = converted(values, dtype), True  # twice as quick as a mixed subtraction
+    out = values if overwrite else namespace(values).empty_like(values)
+    rows, width = values.shape
+    # NumPy starts a loop for each row, so short rows are joined into long runs.
+    joined = _LONG_RUN // max(1, width)
+    if width > 64 or rows < 2 * joined or on_gpu(values) or not values.flags.c_contiguous:
+        return np.subtract(values, shift, out=out)
+    head, runs = rows - rows % joined, (-1, joined * width)
+    np.subtract(values[:head].reshape(runs), np.tile(shift, joined), out=out[:head].reshape(runs))
+    np.subtract(values[head:], shift, out=out[head:])
+    return out
+
+
+def projected(
+    values: Array,
+    mean: np.ndarray,
+    matrix: np.ndarray,
+    dtype: DTypeLike = np.float64,
+    mean_is_small: bool = False,
+    factors: np.ndarray | None = None,
+) -> Array:
+    """`((values - mean) * factors) @ matrix`, in tiles. Sparse rows take float64."""
+    if is_sparse(values):
+        return Centred.of(values, mean, factors, np.float64).times(matrix)
+    xp, (rows, width), count = namespace(values), values.shape, matrix.shape[1]
+    # A tile that stays in the nearest cache, unless it would be dwarfed by the matrix.
+    step = max(min(4 * count, tile_rows(width)), _IN_CACHE // width, 1)
+    step = tile_rows(width, like=values) if on_gpu(values) else step
+    matrix = xp.asarray(matrix, dtype, order="C" if rows > 16 * count else "K")
+    scores, residual = xp.empty((rows, count), dtype), xp.zeros(width, dtype)
+    for span in spans(rows, step):
+        tile = Centred.of(values[span], mean, factors, dtype, mean_is_small)
+        xp.matmul(tile.values, matrix, out=scores[span])
+        residual = tile.residual  # the same for every tile
+    return shifted(scores, residual @ matrix, dtype, overwrite=True)
+
+
+def rebuilt(scores: Array, patterns: np.ndarray, mean: np.ndarray, dtype: DTypeLike) -> Array:
+    """`scores @ patterns + mean`, with the mean to more digits than `dtype` has."""
+    rough = mean.astype(dtype)
+    count, xp = len(patterns), namespace(scores)
+    if 4 * count > min(len(scores), len(mean)):
+        rows = converted(scores, dtype) @ beside(scores, patterns, dtype)
+        if (rough != mean).any():
+            shifted(rows, beside(rows, rough - mean), dtype, overwrite=True)
+        return shifted(rows, beside(rows, -rough), dtype, overwrite=True)
+    # Two more terms in the product cost less than going over its result again.
+    terms = xp.ones((len(scores), count + 2), dtype)
+    terms[:, :count] = scores
+    return terms @ beside(scores, np.vstack([patterns, mean - rough, rough], dtype=dtype))
 
 
 def shifted_sparse(values: Array, near: np.ndarray | None = None) -> tuple[Array, np.ndarray]:
@@ -60,7 +121,7 @@ class Centred:
         A mean that is small beside the spread cancels nothing, which spares a copy of the rows.
         """
         if mean_is_small and factors is None and not is_sparse(values):
-            return cls(values.astype(dtype, copy=False), beside(values, mean, dtype))
+            return cls(converted(values, dtype), beside(values, mean, dtype))
         if is_sparse(values):
             values, shift = shifted_sparse(values, mean)
             if factors is not None:

@@ -7,7 +7,15 @@ from typing import Self
 
 import numpy as np
 
-from dimred_dask.numerics.arrays import Array, dense, is_sparse, spans, tile_rows, to_host
+from dimred_dask.numerics.arrays import (
+    Array,
+    converted,
+    dense,
+    is_sparse,
+    spans,
+    tile_rows,
+    to_host,
+)
 from dimred_dask.numerics.centring import shifted_sparse
 from dimred_dask.numerics.labels import encode
 from dimred_dask.numerics.moments import FLOAT64, Features, Moments, moments_of
@@ -125,7 +133,7 @@ def _of_tiles(
     features: Features | None,
 ) -> ClassMoments:
     """Rows are taken in the order of their classes, so that two tiles share one class at most."""
-    read = features or (lambda rows, dtype: dense(rows).astype(dtype, copy=False))
+    read = features or (lambda rows, dtype: converted(dense(rows), dtype))
     width = max(values.shape[1], read(values[:1], dtype).shape[1])
     order = np.argsort(codes.astype(np.min_scalar_type(codes.max())), kind="stable")
     parts = (order[span] for span in spans(len(order), tile_rows(width, max(1 << 19, width << 10))))

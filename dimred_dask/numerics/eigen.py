@@ -8,14 +8,14 @@ import numpy as np
 from dimred_dask.numerics.arrays import Array, beside, namespace, on_gpu, to_host
 
 _ALL_AT_ONCE = 640
-_ITERATE_FROM = 900
+_ITERATE_FROM = 400
 
 
 def top_eigenpairs(matrix: Array, count: int | None = None) -> tuple[np.ndarray, Array]:
     """The `count` largest eigenvalues, descending, and their vectors as columns."""
     size = len(matrix)
     count = size if count is None else min(count, size)
-    if size >= _ITERATE_FROM and 32 * (count + 16) <= size:
+    if size >= _ITERATE_FROM and 20 * (count + 16) <= size:
         start = np.random.default_rng(0).standard_normal((size, count + 16))
         steps = ritz_pairs(lambda block: to_host(matrix @ beside(matrix, block)), start)
         for values, vectors, residuals in islice(steps, size // (2 * start.shape[1])):
@@ -48,7 +48,7 @@ def ritz_pairs(
     size, block = start.shape
     capacity = min(size, basis_capacity(block))
     basis, images = np.empty((size, capacity), order="F"), np.empty((size, capacity), order="F")
-    used, fresh, rng = 0, np.linalg.qr(start)[0], np.random.default_rng(0)
+    used, fresh, rng = 0, _orthonormal(_orthonormal(start)), np.random.default_rng(0)
     while True:
         new = slice(used, used + fresh.shape[1])
         basis[:, new], images[:, new], used = fresh, multiply(fresh), new.stop
@@ -64,13 +64,26 @@ def ritz_pairs(
         fresh = images[:, new][:, : size - used] / (values[0] or 1.0)
         fresh = fresh + 1e-18 * rng.standard_normal(fresh.shape)
         for _ in range(2):
-            fresh = np.linalg.qr(fresh - known @ (known.T @ fresh))[0]
+            fresh = _orthonormal(fresh - known @ (known.T @ fresh))
         if used + fresh.shape[1] > capacity:
             used = max(block, capacity - 2 * block)
             basis[:, :used], images[:, :used] = (
                 known @ rotation[:, :used],
                 mapped @ rotation[:, :used],
             )
+
+
+def _orthonormal(block: np.ndarray) -> np.ndarray:
+    """A basis of the columns, to 1e-6 or better; done twice, to rounding. QR is the slow way."""
+    with np.errstate(all="ignore"):
+        products = block.T @ block
+        lengths = np.sqrt(products.diagonal())
+        products = products / lengths / lengths[:, None]
+    if np.isfinite(products).all() and lengths.min() > 1e-100:
+        values, vectors = np.linalg.eigh(products)
+        if values[0] > 1e-9 * values[-1]:
+            return block @ (vectors / np.sqrt(values) / lengths[:, None])
+    return np.linalg.qr(block)[0]
 
 
 def signs(vectors: np.ndarray) -> np.ndarray:

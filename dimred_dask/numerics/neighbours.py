@@ -20,6 +20,7 @@ from dimred_dask.numerics.arrays import (
 )
 
 _WIDEST_TREE = 10
+_PAIRS_WORTH_THREADS = 10**7
 _SAME_ROW = 1e-5
 """A point this much nearer than the last neighbour is the row itself, but for rounding."""
 _MOST_BRIDGED_PARTS = 32
@@ -103,6 +104,8 @@ class _BlasSearch:
         self.openmp = ThreadpoolController().select(user_api="openmp")
 
     def __call__(self, values: Array, count: int, threads: int) -> np.ndarray:
+        if values.shape[0] * self.finder.n_samples_fit_ < _PAIRS_WORTH_THREADS:
+            threads = 1
         with self.openmp.limit(limits=threads):  # it holds for the calling thread alone
             parts = [
                 self.finder.kneighbors(self._centred(values[span]), count, return_distance=False)

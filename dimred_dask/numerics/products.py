@@ -22,7 +22,11 @@ def work_dtype(rung: str) -> np.dtype:
 def gram(tile: Array) -> Array:
     """`tile.T @ tile` with half the arithmetic."""
     if not on_gpu(tile):
-        return tile.T @ tile  # NumPy sees the symmetry itself, and releases the GIL
+        # NumPy sees the symmetry itself, and releases the GIL. It mirrors the triangle a column
+        # at a time, which is ten times as slow if rows lie a power of two apart.
+        width = tile.shape[1]
+        padded = np.empty((width, width + 16 * (width % 128 == 0)), tile.dtype)
+        return np.matmul(tile.T, tile, out=padded[:, :width])
     from cupy import cublas
 
     lower = cublas.syrk("T", tile, lower=True)
@@ -37,7 +41,7 @@ def sum_products(tiles: Iterable[Array], rung: str) -> Array:
             continue
         part = np.einsum("ij,ij->j", tile, tile) if rung == DIAGONAL else gram(tile)
         if total is None:
-            total = part.astype(np.float64, copy=False)
+            total = part.astype(np.float64, order="C", copy=False)
         else:
             total += part
     return total
