@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from functools import cache, wraps
 from typing import Any, TypeVar
@@ -20,6 +20,7 @@ RowMap = TypeVar("RowMap", bound=Callable[..., Any])
 _GPU_BLOCK_BYTES = 64 << 20  # each block costs some milliseconds of launches, however small
 _USABLE_SHARE = 0.8
 _streams = threading.local()
+_turn = threading.RLock()
 
 
 def uses_gpu() -> bool:
@@ -80,12 +81,19 @@ def offloaded(row_map: RowMap) -> RowMap:
     def run(self: Any, values: Array, *arguments: Any) -> Any:
         if not self.offloads or on_gpu(values) or is_sparse(values) or not len(values):
             return row_map(self, values, *arguments)
-        found = row_map(self, upload(values), *arguments)
+        values = upload(values)
+        with turn_at(values):
+            found = row_map(self, values, *arguments)
         if isinstance(found, dict):
             return {name: to_host(part) for name, part in found.items()}
         return to_host(found)
 
     return run  # type: ignore[return-value]
+
+
+def turn_at(values: Array) -> AbstractContextManager[Any]:
+    """One thread at a time queues work on a GPU. Else each would compile the same new kernels."""
+    return _turn if on_gpu(values) else nullcontext()
 
 
 def upload(values: np.ndarray) -> Array:

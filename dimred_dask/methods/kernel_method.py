@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import Field, PlainValidator
@@ -146,7 +146,13 @@ class KernelMethod(Method):
 
     def kernel_features(self) -> KernelFeatures:
         """The row map from x to its kernel with the landmarks."""
-        return KernelFeatures(self.kernel_, self.landmarks_)
+        return vars(self).get("_features") or KernelFeatures(self.kernel_, self.landmarks_)
+
+    def snapshot(self) -> Self:
+        copied = super().snapshot()
+        if "kernel_" in self.state:  # kernel ICA keeps its kernel in its principal model
+            vars(copied)["_features"] = self.kernel_features()  # prepared once, not for each block
+        return copied
 
     def among_landmarks(self) -> Array:
         """K_mm, on the device in use."""

@@ -1,4 +1,4 @@
-"""The GPU gives what the CPU gives. All but the first test need one."""
+"""The GPU gives what the CPU gives. The tests that need one skip without CuPy."""
 
 import subprocess
 import sys
@@ -30,6 +30,17 @@ def test_cuda_without_a_gpu_is_a_clear_error(tmp_path, monkeypatch):
     assert ended.returncode == 2
     assert "compute.device" in ended.stderr
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("model", [PCA(2), KernelPCA(2)], ids=repr)
+def test_a_snapshot_taken_for_the_gpu_uploads_its_rows(model, monkeypatch):
+    uploaded = []
+    monkeypatch.setattr(device, "upload", lambda rows: uploaded.append(rows) or rows)
+    model.fit(ROWS[:50]).snapshot().project(ROWS[:5])
+    assert not uploaded
+    with using(device="cuda"):
+        model.snapshot().project(ROWS[:5])
+    assert len(uploaded) == 1
 
 
 @gpu
