@@ -190,7 +190,7 @@ def _start_local(workers: int | None, memory: int | None, stack: ExitStack) -> A
     key = "distributed.nanny.pre-spawn-environ"
     environment = dask.config.get(key) | _WORKER_ENVIRONMENT
     stack.enter_context(dask.config.set({key: environment}))
-    for name in {*environment, "PYTHONHASHSEED"} - set(os.environ):
+    for name in {*environment, "PYTHONHASHSEED", "__DASK_PARENT_PID"} - set(os.environ):
         stack.callback(os.environ.pop, name, None)  # the nanny sets them in this process
     try:
         return LocalCluster(

@@ -84,8 +84,8 @@ class DaskMatrix(Matrix):
         down = list(overlaps(self.chunk_edges, region[0]))
         across = list(overlaps(self.column_edges, region[1]))
         grid = [[chunks[row, column] for column, _, _ in across] for row, _, _ in down]
-        parts = [[part for _, part, _ in touched] for touched in (down, across)]
-        return dask.delayed(partial(_join, *parts, self.dtype))(grid)
+        rows, columns = ([part for _, part, _ in touched] for touched in (down, across))
+        return dask.delayed(partial(_join, rows, columns, self.dtype))(grid)
 
 
 def to_dask(data: Dataset) -> da.Array:

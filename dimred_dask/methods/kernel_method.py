@@ -95,7 +95,7 @@ class KernelMethod(Method):
         rows_in_a_tile = (
             24 * width * min(data.block_rows, tile_rows(width, 1024 * max(width, 4096)))
         )
-        choosing = drawn * (3 * row + (8 * count + 6000) * self._searches())
+        choosing = drawn * (2 * row + (8 * count + 24 * choose.proposals(count)) * self._searches())
         return Footprint(
             task=summing.task + (rows_in_a_tile if _held_densely(data) else 0),
             summary=summing.summary,

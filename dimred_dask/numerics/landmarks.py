@@ -20,7 +20,7 @@ def pivoted(kernel: Kernel, rows: Array, count: int, seed: int) -> np.ndarray:
     left, chosen = diagonal.copy(), np.empty(0, np.intp)
     factor = namespace(rows).empty((count, rows.shape[0]))
     against_all = KernelFeatures(kernel, rows)
-    block = max(32, min(count // 6, 384))
+    block = proposals(count)
     while len(chosen) < count and left.sum() > _RANK_USED_UP * diagonal.sum():
         proposed = np.cumsum(left).searchsorted(random.random(block) * left.sum(), side="right")
         proposed = np.minimum(proposed, len(left) - 1)
@@ -39,6 +39,11 @@ def pivoted(kernel: Kernel, rows: Array, count: int, seed: int) -> np.ndarray:
         left = np.maximum(left - to_host(np.einsum("ij,ij->j", new, new)), 0)
         left[chosen] = 0
     return chosen
+
+
+def proposals(count: int) -> int:
+    """How many rows `pivoted` proposes at a time."""
+    return max(32, min(count // 6, 384))
 
 
 def _thinned(residual: np.ndarray, bars: np.ndarray, most: int) -> tuple[list[int], np.ndarray]:

@@ -55,6 +55,6 @@ def rounding_squares(
     squares: np.ndarray, mean: np.ndarray, weight: float, dtype: DTypeLike
 ) -> np.ndarray:
     """For each column, a bound on the part of `squares` that is only its values' rounding."""
-    dtype = np.dtype(dtype)
-    half_step = max(EPS, float(np.finfo(dtype).eps) if dtype.kind == "f" else 0.0) / 2
+    kind = np.dtype(dtype)
+    half_step = max(EPS, float(np.finfo(kind.name).eps) if kind.kind == "f" else 0.0) / 2
     return half_step**2 * squares + weight * (half_step * mean) ** 2

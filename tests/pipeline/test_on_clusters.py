@@ -45,7 +45,8 @@ def source(tmp_path_factory):
 @pytest.fixture(scope="module")
 def on_threads(source, tmp_path_factory):
     run(job(source, output := tmp_path_factory.mktemp("threads") / "out.zarr", cluster="threads"))
-    assert {"scores", "t2", "model/1/landmarks"} <= set(found := arrays(output))
+    found = arrays(output)
+    assert {"scores", "t2", "model/1/landmarks"} <= set(found)
     return found
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dimred_dask.errors import InputError
+from dimred_dask.numerics.arrays import Array
 from dimred_dask.numerics.eigen import count_for_share
 from dimred_dask.numerics.moments import Moments
 from dimred_dask.numerics.precision import EPS, rounding_squares
@@ -72,7 +73,7 @@ class Problem:
         rounding = np.array([axes.columns.rounding @ vector**2 for vector in axes.vectors.T])
         return self.noise_floor(rounding, axes.values[0])
 
-    def noise_floor(self, rounding: np.ndarray, largest: float) -> np.ndarray:
+    def noise_floor(self, rounding: Array, largest: float) -> Array:
         piled_up = max(1.0, self.shape[1] / self.shape[0])  # many columns' noise in few rows
         return rounding * piled_up + (30 * EPS) ** 2 * largest
 

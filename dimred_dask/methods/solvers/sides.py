@@ -97,7 +97,7 @@ class Features:
             _first_look_at_columns, data, weights, problem.standardize, _narrowed(start, data)
         )
         parts, start = reduce(self.view, each, add_pairs, title="column means") or (None, start)
-        self.columns = problem.columns(parts and _side_by_side(parts))
+        self.columns = problem.columns(_side_by_side(parts) if parts else None)
         self.scaling, self.start = _Scaling.of(self.columns), start * self.roots
 
     def multiply(self, vectors: np.ndarray, rung: str) -> np.ndarray:
