@@ -51,11 +51,16 @@ class Draws:
         )
 
 
+def rows_drawn(size: int) -> float:
+    """About so many rows are drawn for a sample of `size`, so that there are seldom too few."""
+    return size + 6 * size**0.5 + 16
+
+
 def sample(data: Dataset, size: int, seed: int) -> Sample | None:
     """`size` rows drawn evenly, or all if there are no more; None if no row is in use."""
     population = data.shape[0]
     while True:  # a second pass is needed only if many rows turn out not to be in use
-        chance = (size + 6 * size**0.5 + 16) / population
+        chance = rows_drawn(size) / population
         draws = reduce(data, partial(_draw, chance, seed), title="sample")
         if draws is None:
             return None

@@ -63,9 +63,7 @@ def reduce(
                     checkpoints.save(key, *state)
                     saved, saved_at = done, time.monotonic()
     finally:
-        # Work of less than a moment is cheaper to do again than to store.
-        worthwhile = time.monotonic() - started >= runtime.checkpoint_seconds / 40
-        if checkpoints and state[0] > saved and worthwhile:
+        if checkpoints and state[0] > saved and _is_worth_saving(time.monotonic() - started):
             checkpoints.save(key, *state)
     runtime.passes.append(Pass(title, data.shape[0], time.monotonic() - started, first > 0))
     return state[1]
@@ -105,6 +103,14 @@ def add_pairs(left: tuple[Any, Any], right: tuple[Any, Any]) -> tuple[Any, Any]:
 
 def _place(whole: np.ndarray, block: Block) -> None:
     whole[block.span] = block.spread(block.values)
+
+
+def _is_worth_saving(seconds: float) -> bool:
+    """A pass of less than a moment is cheaper to do again than to store, until such add up."""
+    runtime = current()
+    moment = runtime.checkpoint_seconds / 40
+    unsaved = sum(one.seconds for one in runtime.passes if one.seconds < moment)
+    return seconds >= moment or unsaved >= 2 * runtime.checkpoint_seconds
 
 
 def _placed(block: Block) -> tuple[slice, Array]:

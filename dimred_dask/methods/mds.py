@@ -9,7 +9,7 @@ import numpy as np
 
 from dimred_dask.engine.dataset import Block, Dataset
 from dimred_dask.engine.runtime import Footprint, notice
-from dimred_dask.engine.sampling import rows_in_order
+from dimred_dask.engine.sampling import rows_drawn, rows_in_order
 from dimred_dask.engine.verbs import reduce
 from dimred_dask.methods.base import Plan
 from dimred_dask.methods.pca import PCA
@@ -67,7 +67,8 @@ class MDS(ScalingMethod):
     def plan(self, data: Dataset) -> Plan:
         if self.metric in _LINEAR:
             plan = self._pca(data).plan(data)
-            held = plan.footprint.held + 4 * self._checked_rows(data) * int(data.row_bytes)
+            drawn = min(data.shape[0], rows_drawn(self._checked_rows(data)))
+            held = plan.footprint.held + int(4 * drawn * data.row_bytes)
             kept = min(self.n_components, plan.n_components)
             footprint = replace(plan.footprint, held=held, solve=plan.footprint.solve + (64 << 20))
             return Plan("pca", plan.passes + 1, kept, footprint, plan.estimated & {"passes"})
@@ -76,12 +77,14 @@ class MDS(ScalingMethod):
         count = self.landmark_count(data.shape[0])
         exact, kept = count == data.shape[0], min(self.n_components, count - 1)
         square = 8 * count**2
+        drawn = 0 if self.metric == "precomputed" else min(data.shape[0], rows_drawn(count))
+        drawing = int(2 * drawn * data.row_bytes)
         projecting = self.projection_footprint(data, kept)
         footprint = Footprint(
             task=projecting.task + (0 if exact else square + (64 << 20)),
             summary=0 if exact else square,
             held=projecting.held + (square if exact else 2 * square),
-            solve=scaling_bytes(count, exact) + projecting.task,
+            solve=max(scaling_bytes(count, exact) + projecting.task, drawing),
         )
         return Plan("exact" if exact else "landmarks", 2 - exact, kept, footprint)
 

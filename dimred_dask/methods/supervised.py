@@ -17,6 +17,7 @@ from dimred_dask.numerics.discriminants import Discriminants, nearest
 from dimred_dask.numerics.eigen import count_for_share
 from dimred_dask.numerics.labels import encode, has_label
 from dimred_dask.numerics.moments import Features
+from dimred_dask.store.arrays import TEXT, storable, stored_dtype
 
 LIKELY_CLASSES = 100
 """What a plan assumes, since it reads no label. A fit counts them and checks the budget again."""
@@ -50,7 +51,11 @@ class Discriminant(Method):
 
     def _right_and_all(self, block: Block) -> np.ndarray:
         weights = np.ones(len(block.rows)) if block.weights is None else block.weights
-        right = self.outputs(block.values, ("prediction",))["prediction"] == block.labels
+        found, labels = self.outputs(block.values, ("prediction",))["prediction"], block.labels
+        assert labels is not None
+        if (stored_dtype(found.dtype) == TEXT) != (stored_dtype(labels.dtype) == TEXT):
+            found, labels = storable(found, TEXT), storable(labels, TEXT)  # 1 is the class "1"
+        right = found == labels
         return np.array([weights @ right, weights.sum()])
 
     def check_count(self, most: int, limit: str) -> None:

@@ -9,11 +9,12 @@ from typing import Any
 from dimred_dask.engine.dataset import Dataset
 from dimred_dask.engine.matrix import ALL, InMemory
 from dimred_dask.engine.runtime import current, log, notice, using
-from dimred_dask.methods.base import Method
+from dimred_dask.errors import InputError
+from dimred_dask.methods.base import Method, Plan
 from dimred_dask.models import as_stored
 from dimred_dask.pipeline.cross_validation import CrossValidateOptions, choose_components
 from dimred_dask.pipeline.projection import DROPPED, Projection, stored_scores
-from dimred_dask.pipeline.text import share_key, step_text
+from dimred_dask.pipeline.text import count, share_key, step_text
 from dimred_dask.store.checkpoints import Checkpoints
 from dimred_dask.store.draft import Draft
 
@@ -36,6 +37,7 @@ def fit(
     for number, step in enumerate(steps):
         if fitted:
             data = free or _keep_scores(draft, fitted[-1], data, f"scores-{number - 1}")
+            planned(step, data, number)  # the step before may have kept fewer than it asked for
         step, free = _fit_step(draft, f"step-{number}", step, data)
         fitted.append(step)
         found = {"method": step.name, "n_components": step.n_components_}
@@ -43,6 +45,18 @@ def fit(
             found[share_key(step.state)] = shares.sum()
         log.info("%s", step_text(found))
     return fitted, data, free
+
+
+def planned(step: Method, data: Dataset, number: int) -> Plan:
+    """The plan of a job's step. A later step's refusal says that its input is not the job's."""
+    try:
+        step.check_data(data)
+        return step.plan(data)
+    except InputError as error:
+        if not number:
+            raise
+        given = count(data.shape[1], "component")
+        raise InputError(f"steps.{number} gets {given} from the step before: {error}") from None
 
 
 def cross_validate(

@@ -11,7 +11,7 @@ from dimred_dask.engine.holding import remembered_bytes
 from dimred_dask.engine.runtime import Footprint
 from dimred_dask.methods.base import Plan
 from dimred_dask.pipeline.cross_validation import plan_choice
-from dimred_dask.pipeline.fitting import with_components
+from dimred_dask.pipeline.fitting import planned, with_components
 from dimred_dask.pipeline.identity import Job
 from dimred_dask.pipeline.projection import row_array, stored_scores, writing_footprint
 from dimred_dask.store.locations import locate
@@ -61,11 +61,10 @@ def schedule(job: Job, data: Dataset) -> Schedule:
         choice = plan_choice(steps, data, options)
         steps = with_components(steps, choice.n_components)
         loads.append((data, choice.footprint))
-    for step in steps:
+    for number, step in enumerate(steps):
         plan = None
         if not fitted:
-            step.check_data(given)
-            plan = step.plan(given)
+            plan = planned(step, given, number)
             loads.append((given, plan.footprint))
         plans.append(plan)
         widths.append(int(plan.n_components if plan else step.n_components_))

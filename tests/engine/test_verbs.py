@@ -1,5 +1,6 @@
 import threading
 from dataclasses import replace
+from unittest.mock import Mock
 
 import dask.array as da
 import numpy as np
@@ -11,7 +12,7 @@ from dimred_dask.engine import budget, holding, scratch
 from dimred_dask.engine.dataset import Dataset
 from dimred_dask.engine.lazy import DaskMatrix
 from dimred_dask.engine.matrix import ALL, InMemory, regular_edges
-from dimred_dask.engine.runtime import Footprint, using
+from dimred_dask.engine.runtime import Footprint, Pass, using
 from dimred_dask.engine.sampling import sample
 from dimred_dask.engine.verbs import collect, reduce
 from tests.oracles import assert_promise, decaying
@@ -151,3 +152,11 @@ def test_a_sample_is_full_when_most_rows_are_not_in_use():
     drawn = sample(data, 400, seed=0)
     assert (len(drawn.rows), drawn.population) == (400, 1500)
     assert (drawn.rows % 6 == 3).all()
+
+
+@pytest.mark.parametrize(("short_passes", "saves"), [(10, 0), (150, 1)])
+def test_short_passes_are_saved_once_they_add_up(short_passes, saves):
+    checkpoints = Mock(**{"load.return_value": None})
+    with using(checkpoints=checkpoints, passes=[Pass("iteration", 9, 0.4)] * short_passes):
+        reduce(Dataset(InMemory(np.ones((9, 2)))), lambda block: 1, title="iteration")
+    assert checkpoints.save.call_count == saves

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from dimred_dask import InputError, RunError, load, open_result, run
+from dimred_dask import LDA, InputError, RunError, load, open_result, run
 from tests.jobs import job, rows, shard, stored, svd_scores
 
 ROWS = rows(100, 4)
@@ -107,3 +107,19 @@ def test_the_memory_that_a_refusal_names_is_enough(tmp_path):
         run(config, ["compute.memory=10MB"])
     enough = re.search(r"to (\d+MB)", str(refusal.value))[1]
     assert run(config, [f"compute.memory={enough}"]).action == "write"
+
+
+@pytest.mark.parametrize("first", [2, 0.1])
+def test_a_later_step_that_gets_too_few_components_is_named(tmp_path, first):
+    shard(tmp_path / "x.npy", ROWS)
+    steps = [{"method": "pca", "n_components": first}, {"method": "ica", "n_components": 3}]
+    with pytest.raises(InputError, match=r"steps\.1 gets [12] components? from the step before"):
+        run(job(tmp_path / "x.npy", tmp_path / "out", steps=steps))
+
+
+def test_a_model_whose_classes_became_text_still_scores_their_values(tmp_path):
+    flags = ROWS[:, 0] > 3
+    table(tmp_path / "x.csv", ROWS, flag=flags)
+    source = {"path": tmp_path / "x.csv", "labels": "flag"}
+    model = load(run(job(source, tmp_path / "out", steps=[{"method": "lda"}])))
+    assert model.score(ROWS, flags) == LDA().fit(ROWS, flags).score(ROWS, flags) > 0.9

@@ -93,3 +93,11 @@ def test_what_is_not_there_is_listed(tmp_path):
         open_dataset(path, variable="layers/raw")
     with pytest.raises(InputError, match="'obs/cell_type', 'obs/age'"):
         open_dataset(path, labels="celltype")
+
+
+def test_blocks_are_sized_for_the_fullest_batch(tmp_path):
+    batches = [sparse.csr_matrix((60_000, 50)), sparse.csr_matrix(np.ones((4096, 50)))]
+    anndata.AnnData(sparse.vstack(batches, "csr")).write_h5ad(tmp_path / "x.h5ad")
+    data = open_dataset(tmp_path / "x.h5ad")
+    sizes = stream(data, lambda block: block.values.data.nbytes, title="")
+    assert max(sizes) <= scratch.block_bytes(data)

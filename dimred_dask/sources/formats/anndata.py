@@ -7,15 +7,16 @@ import numpy as np
 from dimred_dask.engine.dataset import BLOCK_BYTES, Column
 from dimred_dask.engine.matrix import ALL, Matrix, as_csr
 from dimred_dask.errors import InputError
-from dimred_dask.numerics.arrays import Array
+from dimred_dask.numerics.arrays import Array, spans
 from dimred_dask.sources.cubes.arrays import as_matrix
-from dimred_dask.sources.cubes.cube import CubeColumn
+from dimred_dask.sources.cubes.cube import Cube, CubeColumn
 from dimred_dask.sources.cubes.tree import Node, Tree, join
 from dimred_dask.sources.layout import Layout, some
 from dimred_dask.sources.parts import Part, Request, Side
 from dimred_dask.sources.ranges import within
 
 _SPARSE = ("csr_matrix", "csc_matrix")
+_STRETCH_ROWS = 2048
 
 
 class Compressed(Matrix):
@@ -24,6 +25,7 @@ class Compressed(Matrix):
     def __init__(self, tree: Tree, name: str, shape: tuple[int, int], fill: bool) -> None:
         self.source, self.shape, self.remote = tree.source, shape, tree.source.location.remote
         cubes = [tree.cube(join(name, part)) for part in ("data", "indices", "indptr")]
+        indptr = cubes[2]
         # Blocks end anywhere in these chunks, so each block would decode a large one afresh.
         self.data, self.indices, self.indptr = cubes = [
             cube.unpacked(fill) if cube.grain[0] * cube.dtype.itemsize > BLOCK_BYTES else cube
@@ -33,7 +35,7 @@ class Compressed(Matrix):
             raise self.source.damaged(f"{name} is not a sparse matrix of numbers")
         small = self.data.dtype.kind == "b" or self.data.dtype == np.float16  # SciPy has no float16
         self.dtype = np.dtype(np.float32) if small else self.data.dtype
-        self.density = self.data.shape[0] / max(1, shape[0] * shape[1])
+        self.density = _densest(indptr, shape)
         self.column_edges = np.array([0, shape[1]])
         self.read_overhead = float(self.indices.dtype.itemsize // 8)
         self.read_buffers = max(cube.buffers for cube in cubes)
@@ -57,6 +59,16 @@ class Compressed(Matrix):
 
     def locate(self, row: int) -> str:
         return f"{self.source}, row {row:,}"
+
+
+def _densest(indptr: Cube, shape: tuple[int, int]) -> float:
+    """The density of the fullest stretch of rows: batches differ, and each block must fit."""
+    rows, width = shape
+    stretch, most = min(_STRETCH_ROWS, max(1, rows)), 0
+    for span in spans(rows, 2048 * stretch):
+        ends = indptr.read((slice(span.start, span.stop + 1),)).astype(np.int64)
+        most = max(most, int(np.diff(np.append(ends[::stretch], ends[-1])).max()))
+    return min(1.0, most / max(1, stretch * width))
 
 
 class ByColumns(Matrix):
