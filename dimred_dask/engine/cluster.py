@@ -48,6 +48,7 @@ _SCHEDULER_SETTINGS = {
     "distributed.scheduler.active-memory-manager.start": False,  # it drops a pass's constants
     "distributed.admin.low-level-log-length": 100,
 }
+_connections: list[ExitStack] = []
 
 
 class ClusterSpec(BaseModel):
@@ -122,8 +123,16 @@ def connect(spec: Any, workers: int | None = None, memory: int | None = None) ->
         else:
             client = _start(spec, workers, memory, stack)
         stack.callback(_close, client)
+        _connections.append(stack)
+        stack.callback(_connections.remove, stack)
         roster_of(client).await_workers(wait)
         yield client
+
+
+def close_all() -> None:
+    """For a process that must end while its main thread is busy, and so cannot unwind."""
+    for stack in _connections[::-1]:
+        _close(stack)
 
 
 def _join(spec: ClusterSpec, wait: float) -> Any:

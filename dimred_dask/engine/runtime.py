@@ -65,6 +65,8 @@ class Runtime:
     footprint: Footprint = Footprint()
     notices: list[str] = field(default_factory=list)
     passes: list[Pass] = field(default_factory=list)
+    staging_peaks: list[int] = field(default_factory=list)
+    """The bytes that parsing an input to scratch takes, or would take, for a plan."""
 
 
 _installed: ContextVar[Runtime | None] = ContextVar("runtime", default=None)

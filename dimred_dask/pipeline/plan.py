@@ -27,10 +27,15 @@ def plan_job(
     """The plan as JSON. Each `estimated` lists the keys beside it that depend on the values."""
     job = Job.of(load_config(config, overrides))
     compute, wanted, fitted = job.config.sections.compute, job.wanted, job.model_id is not None
-    with using(memory=compute.memory, workers=compute.workers, client=None, notices=[]):
+    with using(
+        memory=compute.memory, workers=compute.workers, client=None, notices=[], staging_peaks=[]
+    ) as runtime:
         data = job.inputs.open(job.steps[0] if fitted else None, metadata_only=True)
         planned = schedule(job, data)
-        memory = {"tasks": planned.tasks, "peak_memory_bytes": planned.peak}
+        memory = {
+            "tasks": planned.tasks,
+            "peak_memory_bytes": max(planned.peak, *runtime.staging_peaks, 0),
+        }
         memory["memory_budget_bytes"] = budget()
     steps: list[dict[str, Any]] = [
         {

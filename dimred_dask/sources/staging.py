@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from dimred_dask.engine.budget import tasks_at_once
+from dimred_dask.engine.budget import peak_bytes, tasks_at_once
 from dimred_dask.engine.dataset import Dataset
 from dimred_dask.engine.matrix import ALL, Matrix
 from dimred_dask.engine.runtime import Footprint, current
@@ -25,11 +25,19 @@ class _Jobs(Matrix):
         return None
 
 
+def room_for(jobs: int, bytes_each: int) -> int:
+    """How many of these jobs run at once."""
+    load = Dataset(_Jobs()), Footprint(task=bytes_each)
+    at_once = min(jobs, tasks_at_once(*load))
+    current().staging_peaks.append(peak_bytes(*load, at_once))
+    return max(1, at_once)
+
+
 def run_all(jobs: Sequence[Callable[[], Result]], bytes_each: int) -> list[Result]:
     def run(_: None, region: Region, __: None) -> Any:
         return jobs[region[0].start]()
 
-    at_once = tasks_at_once(Dataset(_Jobs()), Footprint(task=bytes_each))
+    at_once = room_for(len(jobs), bytes_each)
     tasks = [[(slice(at, at + 1), ALL)] for at in range(len(jobs))]
     done = []
     with current().progress("copy to scratch", len(jobs)) as advance:

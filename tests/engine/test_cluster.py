@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import distributed
@@ -12,7 +13,7 @@ import psutil
 import pytest
 from pydantic import ValidationError
 
-from dimred_dask.engine.cluster import ClusterSpec, connect
+from dimred_dask.engine.cluster import ClusterSpec, close_all, connect
 from dimred_dask.errors import InputError, RunError
 from tests.engine.probes import listeners, their_cluster
 from tests.services import free_ports
@@ -83,6 +84,13 @@ def test_a_local_cluster_stays_on_loopback_and_leaves_nothing_behind():
     assert not psutil.pid_exists(pid)
     assert listeners() == before
     assert dict(os.environ) == environment
+
+
+def test_a_busy_process_can_stop_its_cluster_from_another_thread():
+    with connect("local", 1, 700_000_000) as client, ThreadPoolExecutor(1) as pool:
+        pid = client.submit(os.getpid).result()
+        pool.submit(close_all).result()
+        assert not psutil.pid_exists(pid)
 
 
 def describe_worker():

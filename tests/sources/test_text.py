@@ -9,6 +9,8 @@ import pyarrow as pa
 import pytest
 
 from dimred_dask import InputError, open_dataset
+from dimred_dask.engine.budget import BASELINE
+from dimred_dask.pipeline.plan import plan_job
 from dimred_dask.sources.formats import text as reader
 from tests.sources.helpers import normal, read, values_of
 
@@ -166,3 +168,10 @@ def test_shards_of_text_may_be_empty_or_in_another_order(tmp_path):
     np.testing.assert_array_equal(values_of(data), [[1.5, 2], [7, 8], [3, 4]])
     assert [label or None for label in data.labels[:]] == ["1", None, "x"]
     assert open_dataset(tmp_path / "1.csv", preparation=data.preparation).shape == (0, 2)
+
+
+def test_plan_counts_the_memory_for_parsing_a_wide_table(tmp_path):
+    np.savetxt(tmp_path / "wide.csv", np.random.default_rng(0).random((900, 3000)), "%.1f", ",")
+    given = {"path": tmp_path / "wide.csv", "columns": [0, 1]}
+    job = {"input": given, "steps": [{"method": "pca"}], "output": {"path": tmp_path / "out.zarr"}}
+    assert plan_job(job)["peak_memory_bytes"] > BASELINE + 900 * 3000 * 48

@@ -13,7 +13,7 @@ from dimred_dask.errors import InputError
 from dimred_dask.sources.layout import Layout, positions_of, some
 from dimred_dask.sources.parts import Part, Request, Side
 from dimred_dask.sources.ranges import within
-from dimred_dask.sources.staging import run_all
+from dimred_dask.sources.staging import room_for, run_all
 from dimred_dask.sources.tables.table import Batches, Table, Wanted, is_number, is_vector
 from dimred_dask.sources.tables.values import (
     ScalarColumns,
@@ -149,10 +149,11 @@ def _require(table: Table, names: Sequence[str], why: str) -> None:
 
 
 def _load(tables: Sequence[Table], wanted: Wanted, request: Request) -> list[Batches]:
-    if request.metadata_only:
-        return [table.batches(wanted, None) for table in tables]
     jobs = [table.jobs(wanted, alone=len(tables) == 1) for table in tables]
     size = max(table.bytes_per_job for table in tables)
+    if request.metadata_only:
+        room_for(sum(map(len, jobs)), size)
+        return [table.batches(wanted, None) for table in tables]
     done = iter(run_all([job for own in jobs for job in own], size) if any(jobs) else [])
     return [
         t.batches(wanted, list(islice(done, len(own)))) for t, own in zip(tables, jobs, strict=True)
