@@ -1,5 +1,7 @@
 """The `dimred` command: arguments in, exit status out."""
 
+import atexit
+import gc
 import io
 import sys
 import traceback
@@ -14,6 +16,8 @@ from dimred_dask.store.secrets import redact
 def main(arguments: Sequence[str] | None = None) -> int:
     """0: done. 2: the config or the input is at fault. 1: a retry may help. 128 + N: signal N."""
     given = list(sys.argv[1:] if arguments is None else arguments)
+    if arguments is None:  # the process is ours, and its last collection is a tenth of a short job
+        atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # cron may give an ASCII locale
     try:

@@ -100,6 +100,12 @@ def tile_rows(width: int, cells: int = TILE_CELLS, like: Array = None) -> int:
     return max(1, min(TILE_ROWS, cells // max(width, 1)))
 
 
+def sparse_tile_rows(values: Array) -> int:
+    """All rows, unless they are so full that centring copies most of their cells several times."""
+    rows, width = values.shape
+    return tile_rows(width, 1 << 19) if 4 * values.nnz > rows * width else max(1, rows)
+
+
 def spans(length: int, step: int) -> Iterator[slice]:
     return (slice(start, min(start + step, length)) for start in range(0, length, step))
 

@@ -1,6 +1,7 @@
 """Centre, then multiply: rows less a mean, without cancellation and without losing sparsity."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -9,12 +10,14 @@ from numpy.typing import DTypeLike
 from dimred_dask.numerics.arrays import (
     Array,
     beside,
+    by_tiles,
     converted,
     dense,
     is_sparse,
     namespace,
     on_gpu,
     spans,
+    sparse_tile_rows,
     tile_rows,
 )
 
@@ -51,7 +54,8 @@ def projected(
 ) -> Array:
     """`((values - mean) * factors) @ matrix`, in tiles. Sparse rows take float64."""
     if is_sparse(values):
-        return Centred.of(values, mean, factors, np.float64).times(matrix)
+        centred = partial(Centred.of, mean=mean, factors=factors, dtype=np.float64)
+        return by_tiles(lambda tile: centred(tile).times(matrix), values, sparse_tile_rows(values))
     xp, (rows, width), count = namespace(values), values.shape, matrix.shape[1]
     # A tile that stays in the nearest cache, unless it would be dwarfed by the matrix.
     step = max(min(4 * count, tile_rows(width)), _IN_CACHE // width, 1)
@@ -142,9 +146,9 @@ class Centred:
 
     def transposed_times(self, right: Array) -> Array:
         right = beside(self.values, right, self.values.dtype)
-        product = self.values.T @ right
-        product -= self.residual[:, None] * right.sum(axis=0)
-        return product
+        product = right.T @ self.values  # long rows suit both BLAS and the subtraction
+        product -= right.sum(axis=0)[:, None] * self.residual
+        return product.T
 
     def explicit(self) -> Array:
         return dense(self.values) - self.residual

@@ -121,14 +121,16 @@ def _of_tiles(
 ) -> Moments:
     xp, dtype, rows = namespace(values), work_dtype(rung), values.shape[0]
     read = (lambda part: dense(part)) if features is None else lambda part: features(part, dtype)
-    shift = _shift(read(values[_spread_rows(rows, weights)]), dtype)
+    shift = _shift(read(values[_spread_rows(rows, weights, rung)]), dtype)
     width, moved = len(shift), bool(shift.any())
     total = float(rows if weights is None else weights.sum())
     roots = None if weights is None else beside(values, np.sqrt(weights), dtype)
     sums = xp.zeros(width)
-    # Sums of squares are bound by memory, so their tiles are small; products want deep tiles.
-    cells = 1 << 17 if rung == DIAGONAL else max(1 << 22, 1024 * width)
-    step = tile_rows(max(width, values.shape[1]), cells, like=values)
+    # A tile should stay in cache, but must be deep enough to dwarf the sum of its products.
+    widest = max(width, values.shape[1])
+    most = max(1 << 22, 1024 * width)
+    deep = min(max((2 << 20) // dtype.itemsize, 2 * width * widest), most)
+    step = tile_rows(widest, {DIAGONAL: 1 << 17, QR: most}.get(rung, deep), like=values)
 
     def tiles() -> Iterator[Array]:
         for span in spans(rows, step):
@@ -151,11 +153,13 @@ def _of_tiles(
     return Moments(total, shift.astype(np.float64), offset, products, rung)
 
 
-def _spread_rows(rows: int, weights: np.ndarray | None) -> np.ndarray | slice:
+def _spread_rows(rows: int, weights: np.ndarray | None, rung: str) -> np.ndarray | slice:
     """A few rows from all over the block, each as often as its weight makes likely."""
+    # Wide blocks have few rows, and squares in float64 have digits to spare.
+    count = _ROWS_FOR_A_SHIFT // 8 if rung == DIAGONAL else _ROWS_FOR_A_SHIFT
     if weights is None:
-        return slice(None, None, max(1, rows // _ROWS_FOR_A_SHIFT))
-    marks = (np.arange(_ROWS_FOR_A_SHIFT) + 0.5) / _ROWS_FOR_A_SHIFT
+        return slice(None, None, max(1, rows // count))
+    marks = (np.arange(count) + 0.5) / count
     return np.cumsum(weights).searchsorted(marks * weights.sum())
 
 

@@ -12,7 +12,15 @@ from dimred_dask.engine.dataset import Block, Dataset, first_non_finite, non_fin
 from dimred_dask.engine.device import on_device
 from dimred_dask.engine.verbs import add_pairs, reduce
 from dimred_dask.methods.solvers.problem import Axes, Columns, Problem, needed_factors
-from dimred_dask.numerics.arrays import Array, beside, is_sparse, spans, tile_rows, to_host
+from dimred_dask.numerics.arrays import (
+    Array,
+    beside,
+    is_sparse,
+    spans,
+    sparse_tile_rows,
+    tile_rows,
+    to_host,
+)
 from dimred_dask.numerics.centring import Centred
 from dimred_dask.numerics.moments import DIAGONAL, Moments, moments_of
 from dimred_dask.numerics.precision import is_double
@@ -39,6 +47,14 @@ class _Scaling:
         factors = np.where(squares > 0, squares, np.inf) ** -0.5 if standardize else None
         return cls(mean, factors, bool(moments.weight * (mean @ mean) <= 4 * squares.sum()))
 
+    def spans(self, values: Array, dtype: np.dtype) -> Iterator[slice]:
+        """Tiles of rows, which are deep if they need no copy."""
+        rows, width = values.shape
+        if is_sparse(values):
+            return spans(rows, sparse_tile_rows(values))
+        as_stored = self.mean_is_small and self.factors is None and values.dtype == dtype
+        return spans(rows, tile_rows(1 if as_stored else width, like=values))
+
     def tile(self, values: Array, dtype: np.dtype, columns: slice = slice(None)) -> Centred:
         factors = None if self.factors is None else self.factors[columns]
         return Centred.of(values, self.mean[columns], factors, dtype, self.mean_is_small)
@@ -53,25 +69,26 @@ class Rows:
     def __init__(self, data: Dataset, problem: Problem, start: np.ndarray) -> None:
         self.data, self.size = data, data.shape[1]
         each = partial(_first_look_at_rows, problem.standardize, _narrowed(start, data))
-        moments, self.start = reduce(data, each, add_pairs, title="column means") or (None, start)
-        self.columns = problem.columns(moments)
+        moments, product = reduce(data, each, add_pairs, title="column means") or (None, start)
+        self.columns, self.start = problem.columns(moments), product.T
 
     def multiply(self, vectors: np.ndarray, rung: str) -> np.ndarray:
         each = partial(_row_product, _Scaling.of(self.columns), vectors.astype(work_dtype(rung)))
-        return reduce(self.data, each, title=f"krylov ({rung})")
+        return reduce(self.data, each, title=f"krylov ({rung})").T
 
     def axes(self, values: np.ndarray, vectors: np.ndarray, rung: str) -> Axes:
         return Axes(self.columns, values, vectors)
 
 
 def _row_product(scaling: _Scaling, vectors: np.ndarray, block: Block) -> np.ndarray:
-    total = np.zeros(vectors.shape)
-    for span in _tile_spans(block.values):
+    """The block's part of ZᵀZ·vectors, transposed."""
+    total = np.zeros(vectors.shape[::-1])
+    for span in scaling.spans(block.values, vectors.dtype):
         tile = scaling.tile(block.values[span], vectors.dtype)
         scores = tile.times(vectors)
         if block.weights is not None:
             scores *= beside(scores, block.weights[span, None])
-        total += to_host(tile.transposed_times(scores))
+        total += to_host(tile.transposed_times(scores)).T
     return total
 
 
@@ -138,7 +155,7 @@ def _column_product(
     kept, total = [], np.zeros(vectors.shape)
     first = block.span.start if first is None else first
     for tile in _column_tiles(
-        scaling, first, block.values, vectors.dtype, _tile_spans(block.values)
+        scaling, first, block.values, vectors.dtype, scaling.spans(block.values, vectors.dtype)
     ):
         loadings = tile.transposed_times(vectors)
         total += to_host(tile.times(loadings))
@@ -179,11 +196,6 @@ def _column_tiles(
         yield scaling.tile(
             _turned(values[span]), dtype, slice(first + span.start, first + span.stop)
         )
-
-
-def _tile_spans(values: Array) -> Iterator[slice]:
-    rows, width = values.shape
-    return spans(rows, max(1, rows) if is_sparse(values) else tile_rows(width, like=values))
 
 
 def _turned(values: Array) -> Array:
