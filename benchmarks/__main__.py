@@ -33,6 +33,7 @@ def main() -> int:
 
     for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
         os.environ.pop(name, None)  # where they are set, they halve the speed of BLAS
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # installed packages are compiled only once
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the contender is stopped
     bench = Bench(given.data.absolute(), given.scale, given.limit, given.repeats, given.seed)
     print(

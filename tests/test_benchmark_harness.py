@@ -27,7 +27,7 @@ def test_a_table_shows_peaks_time_limits_and_failures(tmp_path, capsys, monkeypa
     bench = Bench(tmp_path, repeats=1)
     with bench.table("case", measure="megabytes", judge=lambda value: value / 1e6) as table:
         ours, failed = table.call("ours", hold, 150), table.call("broken", crash)
-        bench.limit = 0.2
+        table.bench.limit = 0.2
         stopped = table.call("slow", dawdle)
         table.faster("itself", ours, [ours, failed], at_least=1)
         table.faster("twice itself", ours, [ours], at_least=2)

@@ -13,6 +13,7 @@ from benchmarks.suites.matrix.methods import METHODS
 from benchmarks.suites.matrix.ranking import Case, rank
 
 _LARGE_PCA_JOBS, _MEDIUM_PCA_ARRAYS = 8, 4
+_TINY_JOB_SECONDS = 2.0
 
 
 def run(bench: Bench) -> None:
@@ -37,17 +38,19 @@ def whole_jobs(bench: Bench) -> Iterator[Case]:
     """One job has a gigabyte for each unit of the scale. Above 1, the others grow more slowly."""
     random, size = np.random.default_rng([bench.seed, 1]), min(bench.scale, bench.scale**0.5)
     cells = 6e7 * size, 2e8 * size
-    yield jobs.job(bench, "pca", Draw(bench.scaled(250_000), 1000), large=True)
+    yield jobs.job(bench, "pca", Draw(bench.scaled(250_000), 1000))
     for draw in drawn(random, _LARGE_PCA_JOBS, cells):
-        yield jobs.job(bench, "pca", draw, large=True)
+        yield jobs.job(bench, "pca", draw)
     for method, entry in METHODS.items():
         (draw,) = drawn(random, 1, cells, (8, entry.most_features), entry.most_rows * size)
         if method != "pca":
-            yield jobs.job(bench, method, draw, large=True)
+            yield jobs.job(bench, method, draw)
     for method in ("pca", "kernel_pca", "lda"):
-        yield jobs.job(bench, method, *drawn(random, 1, (8e3, 5e4), (8, 50)), large=False)
+        yield jobs.job(
+            bench, method, *drawn(random, 1, (8e3, 5e4), (8, 50)), allowed=_TINY_JOB_SECONDS
+        )
     draw = replace(drawn(random, 1, cells, (64, 512))[0], chunk_bytes=16e6)
-    yield jobs.job(bench, "pca", draw, large=True, cluster="local")
+    yield jobs.job(bench, "pca", draw, cluster="local")
     yield from jobs.commands(bench, Draw(bench.scaled(1_000_000), 32))
 
 

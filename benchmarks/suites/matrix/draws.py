@@ -35,6 +35,10 @@ class Draw:
         return max(1, min(rows, self.rows)), columns
 
     @property
+    def is_large(self) -> bool:
+        return self.rows >= 100_000 or self.rows * self.features >= 5e7
+
+    @property
     def layout(self) -> str:
         return "{}, {} chunks of {:,} × {:,}".format(self, self.store, *self.chunks)
 

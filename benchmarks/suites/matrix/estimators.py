@@ -20,7 +20,7 @@ from benchmarks.suites.matrix.methods import K, for_peers, parameters, peer, pee
 from benchmarks.suites.matrix.ranking import Case
 
 FIXED_COST = 0.001
-_ENOUGH_SECONDS, _MOST_CALLS = 0.25, 50
+_SETTLING_SECONDS, _ENOUGH_SECONDS, _MOST_CALLS = 0.1, 0.2, 50
 
 
 def cases(output: Path, method: str, small: Draw, medium: list[Draw]) -> list[Case]:
@@ -33,7 +33,8 @@ def cases(output: Path, method: str, small: Draw, medium: list[Draw]) -> list[Ca
 
 
 def timed(call: Callable[[], Any]) -> Run:
-    """The best of several calls. A second is always made of a quick one, as the first imports."""
+    """The best of several calls; the first may import, or compile."""
+    time.sleep(_SETTLING_SECONDS)  # until the last contender's BLAS threads stop spinning
     times: list[float] = []
     while len(times) < _MOST_CALLS and sum(times[1:]) < _ENOUGH_SECONDS and sum(times) < 1.5:
         started = time.perf_counter()
@@ -55,9 +56,10 @@ def _on_numpy(method: str, draw: Draw, output: Path | None) -> Iterator[Case]:
     theirs = {name: peer(method, draw, name) for name in peer_names(method, draw)}
 
     def case(verb: str, call: Callable[[Any], Any], instead: Any = None, data: Any = draw) -> Case:
+        mine = timed(partial(call, ours))
         peers = {name: timed(partial(instead or call, model)) for name, model in theirs.items()}
-        found = Case(f"{method} `{verb}`, NumPy", str(data), timed(partial(call, ours)), peers)
-        return replace(found, allowed=found.best[1] + FIXED_COST)
+        found = Case(f"{method} `{verb}`, NumPy", str(data), mine, peers)
+        return _with_fixed_cost(found)
 
     fit = case("fit", lambda model: model.fit(x, y), lambda model: model.fit(for_peers(x), y))
     fit = _judged(fit, x) if method == "pca" else fit
@@ -79,6 +81,10 @@ def _on_numpy(method: str, draw: Draw, output: Path | None) -> Iterator[Case]:
         yield from _in_parts(draw, x, fit)
 
 
+def _with_fixed_cost(case: Case) -> Case:
+    return replace(case, allowed=case.best[1] + FIXED_COST)
+
+
 def _judged(fit: Case, x: np.ndarray) -> Case:
     return fit.judged(variances(x), lambda value: getattr(value, "explained_variance_", value))
 
@@ -93,7 +99,8 @@ def _stored(method: str, draw: Draw, ours: Any, theirs: Any, folder: Path) -> It
     saving = {name: timed(lambda: joblib.dump(theirs, folder / "pickle"))}
     yield Case(f"{method} `save`", str(draw), timed(lambda: save(ours, next(paths))), saving)
     loading = {name: timed(lambda: joblib.load(folder / "pickle"))}
-    yield Case(f"{method} `load`", str(draw), timed(lambda: load(folder / "0.zarr")), loading)
+    loaded = Case(f"{method} `load`", str(draw), timed(lambda: load(folder / "0.zarr")), loading)
+    yield _with_fixed_cost(loaded)
 
 
 def _in_parts(draw: Draw, x: np.ndarray, fit: Case) -> Iterator[Case]:

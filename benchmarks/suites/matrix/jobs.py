@@ -16,8 +16,6 @@ from benchmarks.suites.matrix.draws import Draw
 from benchmarks.suites.matrix.methods import K, for_peers, parameters, peer, peer_names
 from benchmarks.suites.matrix.ranking import Case
 
-TINY_JOB_SECONDS = 2.0
-
 
 def config(method: str, draw: Draw, path: Path, cluster: str = "threads") -> dict[str, Any]:
     labels = {"labels": "y"} if method.endswith("lda") else {}
@@ -38,7 +36,9 @@ def planned_peak(bench: Bench, job: dict[str, Any]) -> float:
         return np.nan
 
 
-def job(bench: Bench, method: str, draw: Draw, large: bool, cluster: str = "threads") -> Case:
+def job(
+    bench: Bench, method: str, draw: Draw, cluster: str = "threads", allowed: float = 0
+) -> Case:
     path = draw.stored(bench)
     bench, ours = replace(bench, inputs=[path]), config(method, draw, path, cluster)
     if cluster == "local":
@@ -52,9 +52,14 @@ def job(bench: Bench, method: str, draw: Draw, large: bool, cluster: str = "thre
         if method == "pca" and draw.features <= 1024:
             theirs["Dask by hand"] = bench.call(peers.dask_by_hand, path / "x", K)
     what = f"{method} job, {'CLI' if cluster == 'threads' else 'local cluster'}"
-    allowed = 0.0 if large else TINY_JOB_SECONDS
     case = Case(
-        what, draw.layout, bench.job(ours), theirs, large, allowed, planned_peak(bench, ours)
+        what,
+        draw.layout,
+        bench.job(ours),
+        theirs,
+        draw.is_large,
+        allowed,
+        planned_peak(bench, ours),
     )
     if method != "pca":
         return case
@@ -89,7 +94,7 @@ def commands(bench: Bench, draw: Draw) -> Iterator[Case]:
         def case(verb: str, words: list[Any], name: str, *instead: Any) -> Case:
             theirs = {name: bench.call(*instead)} if instead else {}
             ours = _dimred(replace(bench, repeats=1) if verb == "append" else bench, words)
-            return Case(f"pca {verb}, CLI", draw.layout, ours, theirs, allowed=TINY_JOB_SECONDS)
+            return Case(f"pca {verb}, CLI", draw.layout, ours, theirs)
 
         yield case(
             "append",

@@ -74,11 +74,12 @@ def rank(bench: Bench, cases: list[Case]) -> None:
     table = Table(bench, None)
     table.target(f"Cases lost, of {len(cases)}", sum(case.lost for case in cases), at_most=0)
     large = [case.ratio for case in cases if case.large and case.ratio > 0]
-    table.target(f"Geometric mean of {len(large)} large cases", geometric_mean(large), at_least=3)
+    mean = geometric_mean(large) if large else math.nan
+    table.target(f"Geometric mean of {len(large)} large cases", mean, at_least=3)
     errors = [case.ours.score for case in cases if case.ours.score >= 0]
-    table.target("Largest eigenvalue error", max(errors), at_most=ACCURATE)
+    table.target("Largest eigenvalue error", max(errors, default=math.nan), at_most=ACCURATE)
     shares = [case.ours.peak / case.planned for case in cases if case.ours.peak / case.planned > 0]
-    table.target("Largest real peak over the planned one", max(shares), at_most=1)
+    table.target("Largest peak over the planned", max(shares, default=math.nan), at_most=1)
     print("", *table.lines, sep="\n", flush=True)
 
 
