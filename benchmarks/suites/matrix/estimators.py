@@ -107,10 +107,11 @@ def _in_parts(draw: Draw, x: np.ndarray, fit: Case) -> Iterator[Case]:
     """No peer updates or merges exactly, so theirs is a fit to all of the rows."""
     from dimred_dask import merge
 
-    parts = [_ours("pca", draw).fit(part) for part in np.array_split(x, 4)]
+    quarters = np.array_split(x, 4)
+    parts = [_ours("pca", draw).set_params(solver="covariance").fit(rows) for rows in quarters]
     refit = {f"{name}, refitting": run for name, run in fit.peers.items()}
     yield Case("pca `merge` of 4, NumPy", str(draw), timed(lambda: merge(parts)), refit)
-    more = timed(lambda: parts[0].partial_fit(x[-len(x) // 4 :]))
+    more = timed(lambda: parts[0].partial_fit(quarters[1]))
     yield Case("pca `partial_fit` of a quarter, NumPy", str(draw), more, refit)
 
 
