@@ -107,6 +107,8 @@ class NeighbourMethod(Method):
         """Set `sample_` and `n_neighbors_`, and find each point's neighbours."""
         if points.shape[0] < 2:
             raise InputError(f"All rows are the same, so {self.name} has nothing to lay out.")
+        if max(float(points.max()), -float(points.min())) > 1e150:
+            raise InputError("The distances cannot be squared in float64. Rescale the data.")
         self.sample_, self.n_neighbors_ = (
             NeighbourIndex(points),
             self.neighbour_count(points.shape[0]),

@@ -23,6 +23,7 @@ from dimred_dask.numerics.arrays import (
     is_sparse,
     on_gpu,
     score_dtype,
+    sparse_tile_rows,
     tile_rows,
 )
 from dimred_dask.numerics.centring import Centred, projected, rebuilt
@@ -196,7 +197,7 @@ class PCA(Method):
 
     def _tile_rows(self, values: Array) -> int:
         if is_sparse(values):
-            return max(1, values.shape[0])
+            return sparse_tile_rows(values)
         # A tile that stays in the nearest cache, unless it would be dwarfed by the components.
         fewest = min(4 * self.n_components_, tile_rows(values.shape[1]))
         return max(fewest, tile_rows(values.shape[1], 1 << 17, like=values))

@@ -9,7 +9,8 @@ import numpy as np
 
 from dimred_dask.engine.dataset import Block, Dataset
 from dimred_dask.engine.holding import hold, room
-from dimred_dask.engine.runtime import Footprint, notice
+from dimred_dask.engine.runtime import Footprint, notice, using
+from dimred_dask.engine.scratch import block_bytes
 from dimred_dask.engine.verbs import reduce
 from dimred_dask.methods.base import Method, Plan
 from dimred_dask.methods.parameters import Count, Positive, Seed
@@ -43,9 +44,9 @@ class UnmixingMethod(Method):
         projecting = self.projection_footprint(data, count)
         size = data.shape[0] * count * score_dtype(data.dtype).itemsize
         whitened = size if size <= room() else room() if "n_components" in plan.estimated else 0
-        mapping = int((data.row_bytes + 16 * count) * data.block_rows)
         footprint = Footprint(
-            task=max(first.task, projecting.task) + mapping,
+            task=max(first.task, projecting.task + 16 * count * data.block_rows)
+            + block_bytes(data),
             summary=max(first.summary, 8 * count**2),
             held=max(first.held, projecting.held + whitened),
             solve=max(first.solve, 64 * count**2),
@@ -64,7 +65,9 @@ class UnmixingMethod(Method):
         # As in scikit-learn, a source has variance 1 when it is divided by n.
         deviations = np.sqrt(principal.explained_variance_ * (rows - 1) / rows)
         whitening = self._signs(principal) / deviations
-        whitened = hold(scores.map(partial(_scaled, whitening), len(whitening), scores.dtype))
+        # The plan has room for the copy that the budget counts by itself once the rows are mapped.
+        with using(footprint=replace(plan.footprint, task=plan.footprint.task - block_bytes(data))):
+            whitened = hold(scores.map(partial(_scaled, whitening), len(whitening), scores.dtype))
         rotation = self._fastica(whitened)
         self.unmixing_, self.remixing_ = rotation * whitening, rotation / whitening
         self.n_samples_, self.mean_ = rows, principal.mean_

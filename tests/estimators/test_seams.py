@@ -1,12 +1,15 @@
 """Models as they meet datasets, frames, stores and their own earlier state."""
 
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from scipy import sparse
 from sklearn.exceptions import NotFittedError
 
-from dimred_dask import PCA, InputError, KernelICA, KernelPCA, load, open_dataset, run, save
+from dimred_dask import PCA, InputError, Isomap, KernelICA, KernelPCA, load, open_dataset, run, save
 from tests.jobs import job, rows, shard, stored, svd_scores
 
 ROWS = rows(60, 3)
@@ -90,3 +93,19 @@ def test_scores_that_overflow_name_their_row():
 def test_kernel_ica_has_the_defaults_of_kernel_pca():
     shared = KernelPCA(2).get_params().items()
     assert shared <= KernelICA(2).get_params().items()
+
+
+def test_full_sparse_rows_are_centred_a_tile_at_a_time():
+    values = rows(2048, 512).astype(np.float32).repeat(4, axis=1)
+    model, full = PCA(2).fit(values[:50]), sparse.csr_array(values)
+    tracemalloc.start()
+    scores = model.transform(full)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 10 * values.nbytes
+    np.testing.assert_allclose(scores, svd_scores(values[:50], 2, values), atol=1e-2)
+
+
+def test_neighbours_too_far_apart_to_square_are_refused():
+    with pytest.raises(InputError, match="Rescale"):
+        Isomap().fit(ROWS * 1e160)
