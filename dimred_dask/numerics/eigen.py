@@ -16,7 +16,7 @@ def top_eigenpairs(matrix: Array, count: int | None = None) -> tuple[np.ndarray,
     size = len(matrix)
     count = size if count is None else min(count, size)
     if size >= _ITERATE_FROM and 20 * (count + 16) <= size:
-        start = np.random.default_rng(0).standard_normal((size, count + 16))
+        start = np.random.default_rng(0).standard_normal((size, count + 4))
         steps = ritz_pairs(lambda block: to_host(matrix @ beside(matrix, block)), start)
         for values, vectors, residuals in islice(steps, size // (2 * start.shape[1])):
             wanted = values[:count]
