@@ -157,6 +157,7 @@ class Workspace:
             os.rename(new, output)
         else:
             shutil.copymode(output, new)
+            _link_foreign_files(output, new)
             if not _exchange(new, output):
                 os.rename(output, str(self.folder / "previous"))
                 try:
@@ -216,6 +217,27 @@ def _is_our_kind(name: str) -> bool:
     """Files that a user has put into a result are not ours to sweep."""
     top = name.partition("/")[0]
     return top in (*ROW_ARRAYS, "model", "input") or top.startswith(f"{METADATA}.")
+
+
+def _link_foreign_files(old: str, new: str) -> None:
+    """What a user has put into a result outlives it. Links leave `old` whole until the swap."""
+
+    def link(source: str, target: str) -> None:
+        Path(target).unlink(missing_ok=True)  # from an attempt that was cut short
+        try:
+            os.link(source, target, follow_symlinks=False)
+        except OSError:  # not every file system has hard links
+            shutil.copy2(source, target, follow_symlinks=False)
+
+    for entry in os.scandir(old):
+        if entry.name in (METADATA, WORK) or _is_our_kind(entry.name):
+            continue
+        target = os.path.join(new, entry.name)
+        if entry.is_dir(follow_symlinks=False):
+            shutil.rmtree(target, ignore_errors=True)
+            shutil.copytree(entry.path, target, symlinks=True, copy_function=link)
+        else:
+            link(entry.path, target)
 
 
 def _exchange(first: str, second: str) -> bool:

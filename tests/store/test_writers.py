@@ -212,3 +212,19 @@ def test_a_listing_longer_than_a_page_is_whole(s3):
     assert {entry.name for entry in folder.files()} == set(folder.children()) == set(names)
     folder.delete()
     assert list(folder.files()) == []
+
+
+def test_replace_keeps_a_users_files_inside_the_result(tmp_path):
+    output = tmp_path / "out.zarr"
+    job = {
+        "input": {"path": "example:iris"},
+        "steps": [{"method": "pca"}],
+        "output": {"path": output, "if_exists": "replace"},
+    }
+    run(job)
+    (output / "notes").mkdir()
+    for name in ("report.html", "notes/plan.txt"):
+        (output / name).write_text(name)
+    assert run(job, ["steps.0.n_components=2"]).action == "replace"
+    for name in ("report.html", "notes/plan.txt"):
+        assert (output / name).read_text() == name
