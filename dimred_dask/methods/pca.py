@@ -16,6 +16,7 @@ from dimred_dask.methods.base import Method, Plan, are_kept
 from dimred_dask.methods.parameters import Components, Seed
 from dimred_dask.methods.solvers import SOLVERS, cheapest, covariance, krylov
 from dimred_dask.methods.solvers.problem import Axes, Problem, needed_factors
+from dimred_dask.methods.solvers.rank import above_rounding
 from dimred_dask.numerics.arrays import (
     Array,
     beside,
@@ -28,8 +29,8 @@ from dimred_dask.numerics.arrays import (
 )
 from dimred_dask.numerics.centring import Centred, projected, rebuilt
 from dimred_dask.numerics.eigen import signs
-from dimred_dask.numerics.moments import DIAGONAL, FLOAT32, FLOAT64, QR, Moments
-from dimred_dask.numerics.precision import EPS, amplification, rounding_residual, suffices
+from dimred_dask.numerics.moments import DIAGONAL, FLOAT64, QR, Moments
+from dimred_dask.numerics.precision import EPS, amplification, rounding_residual
 
 
 @dataclass(eq=False, repr=False)
@@ -157,9 +158,8 @@ class PCA(Method):
     @offloaded
     def outputs(self, values: Array, include: Collection[str]) -> dict[str, Array]:
         found = super().outputs(values, include)
-        if "reconstruction_error" in include and self.n_components_ == np.count_nonzero(
-            self.factors_
-        ):
+        spans_all = self.n_components_ == np.count_nonzero(self.factors_)
+        if "reconstruction_error" in include and spans_all:
             found["reconstruction_error"] = np.zeros_like(found["scores"][:, 0])  # not rounding
         elif "reconstruction_error" in include:
             errors = by_tiles(self._residual_tile, values, self._tile_rows(values))
@@ -225,36 +225,20 @@ class PCA(Method):
         self, axes: Axes, problem: Problem, solver: str, report_rank: bool = True
     ) -> np.ndarray | None:
         """Cut what is only rounding, fix the signs, and set the fitted attributes."""
-        columns, noise = axes.columns, problem.noise(axes)
-        if solver == "covariance":
-            noise = noise + _unresolved(axes, problem)
-        kept = np.flatnonzero(axes.values > noise)
-        if not len(kept):
-            raise InputError(f"The data varies by no more than the rounding of {problem.dtype}.")
-        asked = (
-            problem.n_components if isinstance(problem.n_components, int) else min(problem.shape)
-        )
-        short = len(kept) < (len(axes.values) if isinstance(problem.n_components, float) else asked)
+        columns, (kept, short) = axes.columns, above_rounding(axes, problem)
         if short and report_rank:
             notice(
                 f"The centred data has rank {len(kept)} to within its rounding, "
                 f"so {are_kept(len(kept))}."
             )
-        values, total, freedom = (
-            axes.values[kept],
-            columns.squares.sum(),
-            columns.moments.weight - 1,
-        )
+        values, moments = axes.values[kept], columns.moments
+        total, freedom = columns.squares.sum(), moments.weight - 1
         precise = problem.dtype.kind != "f" or problem.dtype.itemsize > 4
         self.components_ = axes.vectors.T.astype(float if precise else np.float32, copy=False)[kept]
         flips = signs(self.components_)
         self.components_ *= flips[:, None]
-        self.n_components_, self.solver_, self.summary_ = len(kept), solver, columns.moments
-        self.mean_, self.scale_, self.factors_ = (
-            columns.moments.mean,
-            columns.scale,
-            columns.factors,
-        )
+        self.n_components_, self.solver_, self.summary_ = len(kept), solver, moments
+        self.mean_, self.scale_, self.factors_ = moments.mean, columns.scale, columns.factors
         self.feature_weights_ = problem.feature_weights
         self.mean_is_small_ = amplification(values, self.components_.T, columns.mean_squares) <= 16
         self.explained_variance_ = values / freedom
@@ -262,7 +246,7 @@ class PCA(Method):
         self.singular_values_ = np.sqrt(values)
         left = 0 if short else min(problem.shape) - len(kept)
         self.noise_variance_ = float(max(total - values.sum(), 0) / freedom / left) if left else 0.0
-        self.n_samples_, self.n_rows_ = columns.moments.weight, problem.shape[0]
+        self.n_samples_, self.n_rows_ = moments.weight, problem.shape[0]
         self.input_dtype_ = problem.dtype.name
         if axes.scores is None:
             return None
@@ -276,19 +260,3 @@ def _work_dtype(values: Array) -> np.dtype:
 
 def _precision(dtype: np.dtype) -> int:
     return dtype.itemsize if dtype.kind == "f" else 6
-
-
-def _unresolved(axes: Axes, problem: Problem) -> np.ndarray | float:
-    """The noise in a summary that is on too low a rung for these axes, and cannot be redone."""
-    rung, squares = axes.columns.moments.rung, axes.columns.squares
-    if suffices(rung, covariance.rung_for(axes, problem)):
-        return 0.0
-    noise = 1e-6 * (squares @ axes.vectors**2) if rung == FLOAT32 else 1e-15 * axes.values[0]
-    clear = axes.values > noise
-    worst = amplification(axes.values[clear], axes.vectors[:, clear], squares)
-    error = 3e-6 * worst if rung == FLOAT32 else 1e-15 * axes.values[0] / axes.values[clear][-1]
-    notice(
-        f"A {rung} summary limits the accuracy: the smallest eigenvalues kept may be off by up to "
-        f"{error:.0e} of their size. Fit all of the data at once to do better."
-    )
-    return noise
