@@ -14,6 +14,7 @@ from dimred_dask.numerics.arrays import Array, score_dtype, spans, stack, tile_r
 from dimred_dask.numerics.moments import FLOAT64, moments_of
 from dimred_dask.numerics.neighbours import (
     Found,
+    both_ways,
     bridged,
     distinct_rows,
     graph_of,
@@ -128,7 +129,7 @@ def _geodesics(graph: Array, landmarks: np.ndarray, dtype: np.dtype) -> np.ndarr
     """Points by landmarks."""
     from scipy.sparse.csgraph import dijkstra
 
-    found = np.empty((graph.shape[0], len(landmarks)), dtype)
+    found, graph = np.empty((graph.shape[0], len(landmarks)), dtype), both_ways(graph)
     for span in spans(len(landmarks), tile_rows(graph.shape[0], 1 << 21)):
-        found[:, span] = dijkstra(graph, directed=False, indices=landmarks[span]).T
+        found[:, span] = dijkstra(graph, indices=landmarks[span]).T
     return found

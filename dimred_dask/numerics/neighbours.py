@@ -147,6 +147,14 @@ def graph_of(cells: np.ndarray, positions: np.ndarray) -> csr_array:
     return csr_array((cells.ravel(), *where), shape=(rows, rows))
 
 
+def both_ways(graph: csr_array) -> csr_array:
+    """Each edge once in each direction, which is quicker to search. A zero stays an edge."""
+    cells = graph.tocoo()
+    starts, ends = np.r_[cells.row, cells.col], np.r_[cells.col, cells.row]
+    once = np.unique(starts.astype(np.int64) * graph.shape[0] + ends, return_index=True)[1]
+    return csr_array((np.tile(cells.data, 2)[once], (starts[once], ends[once])), graph.shape)
+
+
 def parts_of(graph: csr_array) -> np.ndarray:
     """For each point, the number of its connected part; the largest is 0."""
     from scipy.sparse.csgraph import connected_components
