@@ -55,7 +55,7 @@ def _import_all() -> None:
 
 
 def _costs(_: Path, source: Path) -> dict[str, float]:
-    """Of a second fit's pass, when all is imported. This process holds the scheduler and the driver."""
+    """Of a second fit's pass, when all is imported. This process is scheduler and driver."""
     import psutil
 
     from dimred_dask import PCA, open_dataset
