@@ -24,6 +24,11 @@ V3 = [
 ]
 
 
+def codec_names(codecs):
+    """A codec's own repr holds a set, whose order differs between test processes."""
+    return "+".join(type(codec).__name__ for codec in codecs) or "none"
+
+
 @st.composite
 def layouts(draw):
     shape = draw(st.lists(st.integers(1, 7), min_size=2, max_size=4))
@@ -90,7 +95,7 @@ def test_absent_chunks_are_counted_and_read_as_the_fill_value(tmp_path):
     np.testing.assert_array_equal(values_of(data), values)
 
 
-@pytest.mark.parametrize("compressors", V3, ids=str)
+@pytest.mark.parametrize("compressors", V3, ids=codec_names)
 @pytest.mark.parametrize("damage", ["cut", "a whole but shorter chunk"])
 def test_a_damaged_chunk_is_named(tmp_path, compressors, damage):
     for name, rows in (("x.zarr", 50), ("y.zarr", 25)):
@@ -119,7 +124,6 @@ def test_a_flipped_bit_fails_the_checksum(tmp_path):
         {"compressors": BloscCodec(clevel=0)},
         {"compressors": numcodecs.Zlib(), "zarr_format": 2, "order": "F"},
     ],
-    ids=lambda options: str(options["compressors"])[:40],
 )
 def test_one_huge_chunk_is_streamed_to_scratch(tmp_path, monkeypatch, options):
     monkeypatch.setattr(arrays, "LARGEST_GRAIN", 1000)
