@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, PositiveInt
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveInt
 
 from dimred_dask.engine.runtime import log
 from dimred_dask.errors import InputError, RunError, require
@@ -66,7 +66,7 @@ class Queue(BaseModel):
 
     job_script_prologue: list[str] | None = None
     """Shell commands: the only text here that is run."""
-    python: Line = sys.executable
+    python: Line = Field(default_factory=lambda: sys.executable)
     interface: Word | None = None
     local_directory: Line | None = None
     death_timeout: PositiveInt | None = None
