@@ -143,8 +143,14 @@ def _join(spec: ClusterSpec, wait: float) -> Any:
     tls.dask_setup()
     place = _address_in(spec.scheduler_file, wait) if spec.scheduler_file else spec.address
     timeout = min(wait, _CONNECT_SECONDS)
+    client = Client.__new__(Client)
     try:
-        return Client(place, timeout=timeout, set_as_default=False)
+        with ExitStack() as on_failure:
+            # Left to the garbage collector, a client that failed can deadlock the next one's start.
+            on_failure.callback(_close, client)
+            Client.__init__(client, place, timeout=timeout, set_as_default=False)
+            on_failure.pop_all()
+        return client
     except (TypeError, ValueError) as error:
         raise InputError(
             f"compute.cluster: cannot use {place}: {error}. For tls://, give the certificates in "

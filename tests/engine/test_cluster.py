@@ -115,8 +115,12 @@ def test_a_scheduler_file_that_never_appears(tmp_path):
 
 def test_a_scheduler_that_does_not_answer():
     address = f"tcp://127.0.0.1:{free_ports(1)[0]}"
-    with pytest.raises(RunError, match=address), connect({"address": address, "wait": 0.3}):
+    with (
+        pytest.raises(RunError, match=address) as failure,
+        connect({"address": address, "wait": 0.3}),
+    ):
         pass
+    assert failure.traceback[-1].locals["client"].status == "closed"
 
 
 def test_tls_without_certificates_names_the_setting():
