@@ -30,6 +30,14 @@ class Folder:
         weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
 
 
+def check_visible(folder: Path) -> None:
+    if not folder.is_dir():
+        raise RunError(
+            f"A worker cannot see the scratch folder {folder}. "
+            "Set compute.scratch to a folder that all nodes share."
+        )
+
+
 class Tiles(Matrix):
     """A grid of tiles. Each file holds a run of one column's tiles, one after another."""
 
@@ -55,11 +63,7 @@ class Tiles(Matrix):
         column = int(self.column_edges.searchsorted(region[1].start or 0))
         parts = list(overlaps(self.row_edges, region[0]))
         first, offsets = parts[0][0], []
-        if not self.folder.path.is_dir():
-            raise RunError(
-                f"A worker cannot see the scratch folder {self.folder.path}. "
-                "Set compute.scratch to a folder that all nodes share."
-            )
+        check_visible(self.folder.path)
         with (self.folder.path / f"{first}.{column}").open("wb") as file:
             for _, _, rows in parts:
                 offsets.append(file.tell())

@@ -1,7 +1,6 @@
 """Jobs that copy what cannot be sliced to scratch, run on the same workers as any pass."""
 
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,7 +10,6 @@ from dimred_dask.engine.dataset import Dataset
 from dimred_dask.engine.matrix import ALL, Matrix
 from dimred_dask.engine.runtime import Footprint, current
 from dimred_dask.engine.tasks import Region, Work, results
-from dimred_dask.errors import RunError
 
 Result = TypeVar("Result")
 
@@ -45,11 +43,3 @@ def run_all(jobs: Sequence[Callable[[], Result]], bytes_each: int) -> list[Resul
             done.append(result)
             advance(len(done))
     return done
-
-
-def check_visible(folder: Path) -> None:
-    if not folder.is_dir():
-        raise RunError(
-            f"A worker cannot see the scratch folder {folder}. "
-            "Set compute.scratch to a folder that all nodes share."
-        )

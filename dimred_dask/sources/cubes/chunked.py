@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dimred_dask.engine.dataset import BLOCK_BYTES
-from dimred_dask.engine.scratch import Folder
+from dimred_dask.engine.scratch import Folder, check_visible
 from dimred_dask.sources.cubes.cube import Box, Cube, plain, plain_dtype, shape_of
 from dimred_dask.sources.cubes.raw import REQUESTS_AT_ONCE, SLAB_BYTES, as_bytes, read_box
 from dimred_dask.sources.files import Source
-from dimred_dask.sources.staging import check_visible, run_all
+from dimred_dask.sources.staging import run_all
 from dimred_dask.store.locations import Location, locate
 
 Index = tuple[int, ...]

@@ -21,13 +21,12 @@ from dimred_dask.engine.dataset import BLOCK_BYTES
 from dimred_dask.engine.matrix import regular_edges
 from dimred_dask.engine.resources import usable_cores
 from dimred_dask.engine.runtime import current
-from dimred_dask.engine.scratch import Folder
+from dimred_dask.engine.scratch import Folder, check_visible
 from dimred_dask.errors import InputError
 from dimred_dask.sources.files import Source
 from dimred_dask.sources.options import CsvOptions
 from dimred_dask.sources.parts import Request
 from dimred_dask.sources.reading import COMPRESSIONS
-from dimred_dask.sources.staging import check_visible
 from dimred_dask.sources.tables.cells import FROM_ZERO, Converter
 from dimred_dask.sources.tables.dialect import (
     LONGEST_LINE,

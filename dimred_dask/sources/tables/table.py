@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from dimred_dask.engine.scratch import Folder
+from dimred_dask.engine.scratch import Folder, check_visible
 from dimred_dask.sources.files import Source
-from dimred_dask.sources.staging import check_visible
 
 
 @dataclass(frozen=True)
