@@ -1,5 +1,6 @@
-"""The two ways in which a job fails, and how a missing extra is reported."""
+"""The two ways in which a job fails, and the wording that many of the messages share."""
 
+from collections.abc import Iterable
 from importlib import import_module
 from typing import Any
 
@@ -10,6 +11,18 @@ class InputError(ValueError):
 
 class RunError(RuntimeError):
     """The run failed and a retry may help (exit status 1)."""
+
+
+def first_refusal(error: Any) -> tuple[str, str]:
+    """The first key in a pydantic `ValidationError`, and why each of its forms was refused."""
+    problems = error.errors()
+    key = problems[0]["loc"][:1]
+    reasons = (problem["msg"] for problem in problems if problem["loc"][:1] == key)
+    return "".join(map(str, key)), either(reasons)
+
+
+def either(reasons: Iterable[str]) -> str:
+    return "; or ".join(dict.fromkeys(text.removeprefix("Value error, ") for text in reasons))
 
 
 def require(module: str, extra: str, purpose: str) -> Any:

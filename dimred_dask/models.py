@@ -31,7 +31,7 @@ def save(
     --------
     >>> save(PCA(2).fit(X), "pca.zarr")  # doctest: +SKIP
     """
-    write_model(_steps_of(model), locate(path, storage_options), if_exists)
+    write_model(_fitted_steps(model), locate(path, storage_options), if_exists)
 
 
 def load(path: Place, *, storage_options: Options = None) -> Any:
@@ -59,7 +59,7 @@ def merge(*models: Any, storage_options: Options = None) -> Any:
     if len(models) == 1 and isinstance(models[0], list | tuple):
         models = tuple(models[0])
     union = _merged(
-        _steps_of(model)
+        _fitted_steps(model)
         if isinstance(model, Method) or hasattr(model, "steps")
         else read_steps(read_result(model, storage_options))
         for model in models
@@ -165,11 +165,21 @@ def _read_step(result: Result, group: str) -> Method:
     return step_from({key: value for key, value in result.tree(group).items() if key in known})
 
 
-def _steps_of(model: Any) -> list[Method]:
-    steps = [step for _, step in model.steps] if hasattr(model, "steps") else [model]
+def steps_in(model: Any) -> list[Method]:
+    """The steps of an estimator, or of a `Pipeline` or list of them."""
+    steps = [step for _, step in model.steps] if hasattr(model, "steps") else model
+    steps = list(steps) if isinstance(steps, list | tuple) and steps else [steps]
     for step in steps:
         if not isinstance(step, Method):
-            raise InputError(f"{type(step).__name__} is not an estimator of dimred_dask.")
+            raise InputError(
+                f"{type(step).__name__} is not an estimator of dimred_dask. To scale features set "
+                "standardize=True, and give cross_validate its learner as `learner`."
+            )
+    return steps
+
+
+def _fitted_steps(model: Any) -> list[Method]:
+    for step in (steps := steps_in(model)):
         if not step.is_fitted:
             raise InputError(f"This {type(step).__name__} is not fitted yet. Call fit first.")
     return steps

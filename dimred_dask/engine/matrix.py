@@ -33,6 +33,8 @@ class Matrix(ABC):
     """It lives in this process, so it is never sent to a cluster."""
     remote: bool = False
     """Reads mostly wait for a network, so more of them run at once than there are cores."""
+    row_copy: "Matrix | None" = None
+    """Its copy on scratch, once a pass has needed rows that it cannot give cheaply."""
 
     @abstractmethod
     def read(self, rows: slice, columns: slice = ALL) -> Array:
@@ -125,7 +127,17 @@ def overlaps(edges: np.ndarray, wanted: slice) -> Iterator[tuple[int, slice, sli
     start, stop, _ = wanted.indices(int(edges[-1]))
     first = int(edges.searchsorted(start, side="right")) - 1
     for index in range(first, int(edges.searchsorted(stop))):
-        origin = int(edges[index])
-        low, high = max(start, origin), min(stop, int(edges[index + 1]))
-        if low < high:
-            yield index, slice(low - origin, high - origin), slice(low - start, high - start)
+        yield from _overlap(index, int(edges[index]), int(edges[index + 1]), start, stop)
+
+
+def regular_overlaps(step: int, wanted: slice) -> Iterator[tuple[int, slice, slice]]:
+    """`overlaps` with chunks of one length, however many there are."""
+    for index in range(wanted.start // step, -(-wanted.stop // step)):
+        yield from _overlap(index, index * step, (index + 1) * step, wanted.start, wanted.stop)
+
+
+def _overlap(
+    index: int, origin: int, end: int, start: int, stop: int
+) -> Iterator[tuple[int, slice, slice]]:
+    if (low := max(start, origin)) < (high := min(stop, end)):
+        yield index, slice(low - origin, high - origin), slice(low - start, high - start)

@@ -4,7 +4,7 @@ import shutil
 import tempfile
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -106,13 +106,18 @@ def fill(
 ) -> Tiles:
     """Write each region of `source` to `tiles`; `piece` says where it goes, and as what."""
     work, started = Work(source, partial(_write_piece, tiles, piece)), time.monotonic()
-    rows = source.shape[0]
-    with current().progress(_TITLE, rows) as advance:
-        for done, place in enumerate(results(work, [[region] for region in regions], at_once), 1):
-            tiles.record(*place)
-            advance(rows * done // len(regions))
-    current().passes.append(Pass(_TITLE, rows, time.monotonic() - started))
+    for place in copying(work, regions, at_once):
+        tiles.record(*place)
+    current().passes.append(Pass(_TITLE, source.shape[0], time.monotonic() - started))
     return tiles
+
+
+def copying(work: Work, regions: list[Region], at_once: int) -> Iterator[Any]:
+    """What `work` returns for each region as it copies that to scratch."""
+    with current().progress(_TITLE, len(regions)) as advance:
+        for done, result in enumerate(results(work, [[region] for region in regions], at_once), 1):
+            yield result
+            advance(done)
 
 
 def is_awkward(data: Dataset) -> bool:
@@ -137,14 +142,14 @@ def in_row_blocks(data: Dataset, at_once: int) -> Dataset:
     if not is_awkward(data):
         return data
     matrix = data.matrix
-    if "in_rows" not in vars(matrix):
+    if matrix.row_copy is None:
         tall = between(data.edges)
         rows = [regular_edges(s.stop - s.start, data.ideal_rows) + s.start for s in tall]
         columns = _panel_edges(data)
         tiles = Tiles(np.unique(np.concatenate(rows)), columns, matrix.dtype, matrix.density)
         regions = [(span, panel) for span in tall for panel in between(columns)]
-        vars(matrix)["in_rows"] = fill(tiles, matrix, regions, _in_place, at_once)
-    return replace(data, matrix=Copied(vars(matrix)["in_rows"], matrix.locate))
+        matrix.row_copy = fill(tiles, matrix, regions, _in_place, at_once)
+    return replace(data, matrix=Copied(matrix.row_copy, matrix.locate))
 
 
 class Copied(Matrix):

@@ -1,7 +1,6 @@
 """The scikit-learn face that every method is given."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
@@ -22,7 +21,7 @@ from dimred_dask.estimators.inputs import (
     as_new_data,
     as_training_data,
     is_lazy,
-    one_for_each,
+    with_targets,
 )
 from dimred_dask.methods.base import Method
 from dimred_dask.numerics.arrays import Array, score_dtype
@@ -74,24 +73,12 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     def _with_targets(
         self, data: Dataset, y: Any, sample_weight: Any, feature_weights: Any
     ) -> Dataset:
-        rows, features = data.shape
-        if "labels" in self.uses and y is not None:
-            data = replace(data, labels=one_for_each(y, rows, "y"))
-        if "labels" in self.uses and data.labels is None:
+        supervised = "labels" in self.uses
+        if supervised and y is None and data.labels is None:
             raise InputError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
-        if sample_weight is not None:
-            weights = one_for_each(sample_weight, rows, "sample_weight").astype(float)
-            data = replace(data, weights=weights)
-        if feature_weights is not None:
-            weights = one_for_each(feature_weights, features, "feature_weights", "feature").astype(
-                float
-            )
-            if not (np.isfinite(weights) & (weights >= 0)).all():
-                raise InputError("feature_weights must be finite, and 0 or more.")
-            data = replace(data, feature_weights=weights)
-        return data
+        return with_targets(data, y if supervised else None, sample_weight, feature_weights)
 
     def _conformed(self, X: Any) -> Dataset:
         self._check_fitted()

@@ -71,7 +71,24 @@ def is_lazy(X: Any) -> bool:
     return isinstance(X, Dataset) or any(_is(X, *kind) for kind in lazy)
 
 
-def one_for_each(values: Any, length: int, name: str, each: str = "row") -> np.ndarray:
+def with_targets(data: Dataset, y: Any, sample_weight: Any, feature_weights: Any = None) -> Dataset:
+    """`data` with whichever of these are given, in the place of its own."""
+    rows, features = data.shape
+    if y is not None:
+        data = replace(data, labels=_one_for_each(y, rows, "y"))
+    if sample_weight is not None:
+        weights = _one_for_each(sample_weight, rows, "sample_weight")
+        data = replace(data, weights=weights.astype(float))
+    if feature_weights is not None:
+        weights = _one_for_each(feature_weights, features, "feature_weights", "feature")
+        weights = weights.astype(float)
+        if not (np.isfinite(weights) & (weights >= 0)).all():
+            raise InputError("feature_weights must be finite, and 0 or more.")
+        data = replace(data, feature_weights=weights)
+    return data
+
+
+def _one_for_each(values: Any, length: int, name: str, each: str = "row") -> np.ndarray:
     """Labels or weights, in memory."""
     values = np.asarray(values)
     if values.ndim == 2 and values.shape[1] == 1 and name == "y":

@@ -15,7 +15,7 @@ from dimred_dask.engine.dataset import Block, Dataset, Stage, first_non_finite
 from dimred_dask.engine.device import computing_on, on_device, uses_gpu
 from dimred_dask.engine.runtime import Footprint, current, notice, using
 from dimred_dask.engine.tasks import blas_for_solves
-from dimred_dask.errors import InputError
+from dimred_dask.errors import InputError, first_refusal
 from dimred_dask.numerics.arrays import Array, beside, score_dtype
 from dimred_dask.sources.preparation import Preparation
 
@@ -152,6 +152,12 @@ class Method(ABC):
         if data.names is not None:
             self.feature_names_in_ = np.asarray(data.names, dtype=object)
 
+    def known_preparation(self) -> Preparation:
+        """`preparation_`, or else what is known of the features of a bare array."""
+        names, weights = self.state.get("feature_names_in_"), self.state.get("feature_weights_")
+        bare = Preparation(self.n_features_in_, names, feature_weights=weights)
+        return self.state.get("preparation_") or bare
+
     def check_data(self, data: Dataset, fewest_rows: int = 2) -> None:
         rows, features = data.shape
         if rows < fewest_rows or not features:
@@ -173,16 +179,7 @@ class Method(ABC):
                     f"The models differ in {name} ({value} and {other.parameters[name]}), "
                     "so they cannot be merged."
                 )
-        mine, theirs = (
-            one.preparation_
-            or Preparation(
-                one.n_features_in_,
-                one.state.get("feature_names_in_"),
-                feature_weights=one.state.get("feature_weights_"),
-            )
-            for one in (self, other)
-        )
-        if difference := mine.difference(theirs):
+        if difference := self.known_preparation().difference(other.known_preparation()):
             raise InputError(
                 f"The models differ in their {difference}, so they cannot be merged. "
                 "Fit every part to the same columns, with the same options."
@@ -194,14 +191,8 @@ class Method(ABC):
         try:
             return self.schema().model_validate(given)
         except ValidationError as error:
-            name = error.errors()[0]["loc"][0]
-            reasons = dict.fromkeys(
-                problem["msg"].removeprefix("Value error, ")
-                for problem in error.errors()
-                if problem["loc"][0] == name
-            )
-            value = repr(given[str(name)])[:80]
-            raise InputError(f"{self.name}: {name} is {value}: {'; or '.join(reasons)}.") from None
+            name, reason = first_refusal(error)
+            raise InputError(f"{self.name}: {name} is {given[name]!r:.80}: {reason}.") from None
 
     @classmethod
     @cache

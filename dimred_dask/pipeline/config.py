@@ -16,7 +16,7 @@ from dimred_dask.methods.parameters import Count
 from dimred_dask.pipeline.cross_validation import CrossValidateOptions
 from dimred_dask.pipeline.document import Document, Keys, read_document, typed
 from dimred_dask.pipeline.messages import suggestion, validated
-from dimred_dask.sources.options import InputOptions
+from dimred_dask.sources.options import AnyCase, InputOptions
 from dimred_dask.store.locations import Location, is_url, locate
 from dimred_dask.store.secrets import hide, redacted
 
@@ -34,10 +34,6 @@ def _bytes(value: Any) -> Any:
     return int(value)
 
 
-def _lower(value: Any) -> Any:
-    return value.lower() if isinstance(value, str) else value
-
-
 def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str | dict) else value
 
@@ -47,7 +43,6 @@ def _with_path(value: Any) -> Any:
 
 
 Size = Annotated[int, Field(gt=0), BeforeValidator(_bytes, json_schema_input_type=int | str)]
-AnyCase = BeforeValidator(_lower)
 Extra = Literal["reconstruction", "reconstruction_error", "t2", "prediction"]
 
 

@@ -132,8 +132,7 @@ def _fits(pattern: list[str], parts: list[str]) -> bool:
 def _preparation(model: Method | None) -> Preparation | None:
     if model is None:
         return None
-    plain = Preparation(model.n_features_in_, model.state.get("feature_names_in_"))
-    kept = model.state.get("preparation_") or plain
+    kept = model.known_preparation()
     return kept if kept.fill is not None else replace(kept, fill=model.state.get("mean_"))
 
 

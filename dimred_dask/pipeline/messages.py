@@ -6,7 +6,7 @@ from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 
-from dimred_dask.errors import InputError
+from dimred_dask.errors import InputError, either
 from dimred_dask.pipeline.document import Document, Keys
 from dimred_dask.store.secrets import redact
 
@@ -59,16 +59,16 @@ def _explain(model: type[BaseModel], keys: Keys, problems: list[Any]) -> str:
         return "this key is required."
     if first["type"] == "extra_forbidden":
         return f"unknown key; {_where_it_belongs(model, keys)}"
-    reasons = dict.fromkeys(
+    reasons = either(
         "should be a mapping of keys to values"
         if problem["type"] in _NO_MAPPING
-        else problem["msg"].removeprefix("Value error, ").removeprefix("Input ").rstrip(".")
+        else problem["msg"].removeprefix("Input ").rstrip(".")
         for problem in problems
     )
     value = first["input"]
     is_shown = not isinstance(value, dict | list) and "storage_options" not in keys
     shown = f" (it is {redact(repr(value))[:80]})" if is_shown else ""
-    return f"{'; or '.join(reasons)}{shown}."
+    return f"{reasons}{shown}."
 
 
 def _where_it_belongs(model: type[BaseModel], keys: Keys) -> str:

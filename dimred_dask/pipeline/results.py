@@ -30,8 +30,7 @@ def open_result(store: Place, storage_options: Mapping[str, Any] | None = None) 
     """
     result = read_result(store, storage_options)
     steps = read_steps(result)
-    plain = Preparation(steps[0].n_features_in_, steps[0].state.get("feature_names_in_"))
-    preparation = steps[0].state.get("preparation_") or plain
+    preparation = steps[0].known_preparation()
     preparation = replace(preparation, grid=preparation.grid and _apart(preparation.grid))
     found = xr.Dataset(coords=_feature_coordinates(preparation), attrs={"dimred": result.record})
     if "input" in result:

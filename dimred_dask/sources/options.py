@@ -17,7 +17,7 @@ from pydantic import (
     model_validator,
 )
 
-from dimred_dask.errors import InputError
+from dimred_dask.errors import InputError, first_refusal
 from dimred_dask.store.secrets import redact
 
 
@@ -54,6 +54,7 @@ def _lower(value: Any) -> Any:
     return value.lower() if isinstance(value, str) else value
 
 
+AnyCase = BeforeValidator(_lower)
 Plain = BeforeValidator(_plain)
 Text = Annotated[str, Field(min_length=1)]
 Paths = Annotated[Text | Annotated[list[Text], Field(min_length=1)], Plain]
@@ -106,7 +107,7 @@ class InputOptions(_Section):
     ] = None
     log1p: bool | None = None
     feature_weights: Annotated[list[float] | str | Elsewhere | None, Plain] = None
-    missing: Annotated[Literal["error", "drop", "mean"] | None, BeforeValidator(_lower)] = None
+    missing: Annotated[Literal["error", "drop", "mean"] | None, AnyCase] = None
     csv: CsvOptions | None = None
     storage_options: Annotated[dict[str, Any] | None, Field(repr=False)] = None
 
@@ -137,15 +138,7 @@ class InputOptions(_Section):
         try:
             return cls.model_validate(given)
         except ValidationError as error:
-            problems = error.errors()
-            key = problems[0]["loc"][:1]
-            reasons = dict.fromkeys(
-                problem["msg"].removeprefix("Value error, ")
-                for problem in problems
-                if problem["loc"][:1] == key
-            )
-            if problems[0]["type"] == "extra_forbidden" and len(problems[0]["loc"]) == 1:
-                reasons = {f"no such option; there are {', '.join(cls.model_fields)}": None}
-            raise InputError(
-                f"{'.'.join(['input', *map(str, key)])}: {'; or '.join(reasons)}."
-            ) from None
+            key, reason = first_refusal(error)
+            if key and key not in cls.model_fields:
+                reason = f"no such option; there are {', '.join(cls.model_fields)}"
+            raise InputError(f"input{'.' * bool(key)}{key}: {reason}.") from None

@@ -9,7 +9,8 @@ from dimred_dask.engine.budget import peak_bytes, tasks_at_once
 from dimred_dask.engine.dataset import Dataset
 from dimred_dask.engine.matrix import ALL, Matrix
 from dimred_dask.engine.runtime import Footprint, current
-from dimred_dask.engine.tasks import Region, Work, results
+from dimred_dask.engine.scratch import copying
+from dimred_dask.engine.tasks import Region, Work
 
 Result = TypeVar("Result")
 
@@ -35,11 +36,5 @@ def run_all(jobs: Sequence[Callable[[], Result]], bytes_each: int) -> list[Resul
     def run(_: None, region: Region, __: None) -> Any:
         return jobs[region[0].start]()
 
-    at_once = room_for(len(jobs), bytes_each)
-    tasks = [[(slice(at, at + 1), ALL)] for at in range(len(jobs))]
-    done = []
-    with current().progress("copy to scratch", len(jobs)) as advance:
-        for result in results(Work(_Jobs(), run), tasks, at_once):
-            done.append(result)
-            advance(len(done))
-    return done
+    regions = [(slice(at, at + 1), ALL) for at in range(len(jobs))]
+    return list(copying(Work(_Jobs(), run), regions, room_for(len(jobs), bytes_each)))

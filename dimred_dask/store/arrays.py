@@ -11,7 +11,7 @@ from typing import Any, Self
 import google_crc32c
 import numpy as np
 
-from dimred_dask.engine.matrix import ALL, Matrix, overlaps, regular_edges
+from dimred_dask.engine.matrix import ALL, Matrix, regular_edges, regular_overlaps
 from dimred_dask.errors import InputError
 from dimred_dask.store.locations import Buffer, Location
 
@@ -88,12 +88,10 @@ class StoredArray:
 
     def __getitem__(self, rows: slice) -> np.ndarray:
         start, stop, _ = rows.indices(len(self))
-        first = start // self.chunk_rows
-        edges = np.arange(first, -(-stop // self.chunk_rows) + 1) * self.chunk_rows
         whole = np.empty((max(0, stop - start), *self.shape[1:]), self.dtype)
         if whole.size:
-            for index, part, place in overlaps(edges, slice(start, stop)):
-                whole[place] = self.read_chunk(first + index)[part]
+            for index, part, place in regular_overlaps(self.chunk_rows, slice(start, stop)):
+                whole[place] = self.read_chunk(index)[part]
         return whole
 
     @property

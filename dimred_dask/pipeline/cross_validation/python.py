@@ -1,18 +1,16 @@
 """`cross_validate`, for estimators and arrays."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from pydantic import ValidationError
 from sklearn.base import is_classifier
 
-from dimred_dask.engine.dataset import Dataset
-from dimred_dask.errors import InputError
-from dimred_dask.estimators.inputs import as_training_data, one_for_each
-from dimred_dask.methods.base import Method
+from dimred_dask.errors import InputError, first_refusal
+from dimred_dask.estimators.inputs import as_training_data, with_targets
 from dimred_dask.methods.supervised import classes_of
+from dimred_dask.models import steps_in
 from dimred_dask.pipeline.cross_validation.choice import CrossValidateOptions, choose_components
 from dimred_dask.pipeline.cross_validation.incremental import Streamed
 
@@ -59,9 +57,10 @@ def cross_validate(
     try:
         options = CrossValidateOptions.model_validate(given | {"random_state": random_state})
     except ValidationError as error:
-        problem = error.errors()[0]
-        raise InputError(f"cross_validate: {problem['loc'][0]}: {problem['msg']}.") from None
-    steps, data = _steps(estimator), _labelled(X, y, sample_weight)
+        raise InputError("cross_validate: {}: {}.".format(*first_refusal(error))) from None
+    steps, data = steps_in(estimator), with_targets(as_training_data(X), y, sample_weight)
+    if data.labels is None:
+        raise InputError("cross_validate needs y, or a dataset that has labels.")
     if isinstance(learner, str):
         return choose_components(steps, data, options)
     name = type(learner).__name__
@@ -69,26 +68,3 @@ def cross_validate(
         raise InputError(f"The learner {name} has no partial_fit, so it cannot learn out of core.")
     classes = classes_of(data) if is_classifier(learner) else None
     return choose_components(steps, data, options, Streamed(name, classes, learner, random_state))
-
-
-def _steps(estimator: Any) -> list[Method]:
-    steps = [step for _, step in estimator.steps] if hasattr(estimator, "steps") else estimator
-    steps = list(steps) if isinstance(steps, list | tuple) and steps else [steps]
-    for step in steps:
-        if not isinstance(step, Method):
-            raise InputError(
-                f"{type(step).__name__} is not an estimator of dimred_dask. To scale features set "
-                "standardize=True, and give a learner as `learner`."
-            )
-    return steps
-
-
-def _labelled(X: Any, y: Any, sample_weight: Any) -> Dataset:
-    data = as_training_data(X)
-    if y is not None:
-        data = replace(data, labels=one_for_each(y, data.shape[0], "y"))
-    if data.labels is None:
-        raise InputError("cross_validate needs y, or a dataset that has labels.")
-    if sample_weight is not None:
-        data = replace(data, weights=one_for_each(sample_weight, data.shape[0], "sample_weight"))
-    return data

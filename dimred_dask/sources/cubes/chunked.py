@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dimred_dask.engine.dataset import BLOCK_BYTES
+from dimred_dask.engine.matrix import regular_overlaps
 from dimred_dask.engine.scratch import Folder, check_visible
 from dimred_dask.sources.cubes.cube import Box, Cube, plain, plain_dtype, shape_of
 from dimred_dask.sources.cubes.raw import REQUESTS_AT_ONCE, SLAB_BYTES, as_bytes, read_box
@@ -63,7 +64,7 @@ class Chunked(Cube):
 
     def read(self, box: Box) -> np.ndarray:
         out = np.empty(self._as_stored(shape_of(box)), self.stored)
-        cuts = [list(_cuts(part, step)) for part, step in zip(box, self.chunks, strict=True)]
+        cuts = map(regular_overlaps, self.chunks, box)
         pieces = [tuple(zip(*piece, strict=True)) for piece in product(*cuts)]
         with self.source.explained():
             places = list(self.places([index for index, _, _ in pieces]))
@@ -184,15 +185,6 @@ class _Unpacked(Chunked):
     def places(self, indices: Sequence[Index]) -> Iterator[Place | None]:
         check_visible(self.folder.path)
         return (Place(file) if file.stat() else None for file in map(self.file, indices))
-
-
-def _cuts(wanted: slice, step: int) -> Iterator[tuple[int, slice, slice]]:
-    """Each chunk along one axis: its number, the part of it, and where that part goes."""
-    for index in range(wanted.start // step, -(-wanted.stop // step)):
-        low, high = max(wanted.start, index * step), min(wanted.stop, (index + 1) * step)
-        if low < high:
-            within = slice(low - index * step, high - index * step)
-            yield index, within, slice(low - wanted.start, high - wanted.start)
 
 
 def _fetch(places: list[Place | None]) -> Iterator[Any]:
