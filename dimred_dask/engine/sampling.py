@@ -30,10 +30,6 @@ class Sample:
     columns: Moments
     """The mean and variance of each column over all rows."""
 
-    @property
-    def is_everything(self) -> bool:
-        return len(self.rows) == self.population
-
 
 @dataclass(frozen=True)
 class Draws:

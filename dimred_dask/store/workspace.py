@@ -5,7 +5,6 @@ swapped in. An object store has no rename, and a mount point cannot be swapped, 
 lies inside the output and a result is built in place (see `draft`).
 """
 
-import ctypes
 import errno
 import json
 import os
@@ -21,8 +20,8 @@ from dimred_dask.store.disk import Disk, sync
 from dimred_dask.store.locations import Location
 from dimred_dask.store.locks import Lock, acquire
 from dimred_dask.store.result import METADATA, Result, digest, find_result
+from dimred_dask.store.swapping import WORK, exchange, is_our_kind, link_foreign_files
 
-WORK = ".dimred"
 _MARKER = "job"
 _HOPELESS = {
     errno.EACCES,
@@ -32,7 +31,6 @@ _HOPELESS = {
     errno.EEXIST,
     errno.ENAMETOOLONG,
 }
-_AT_WORKING_DIRECTORY, _RENAME_EXCHANGE = -100, 2
 
 
 def as_json(value: Any) -> bytes:
@@ -157,8 +155,8 @@ class Workspace:
             os.rename(new, output)
         else:
             shutil.copymode(output, new)
-            _link_foreign_files(output, new)
-            if not _exchange(new, output):
+            link_foreign_files(output, new)
+            if not exchange(new, output):
                 os.rename(output, str(self.folder / "previous"))
                 try:
                     os.rename(new, output)
@@ -181,7 +179,7 @@ class Workspace:
         used = self.result.files if self.result else set()
         unused = [entry.name for entry in self.output.files() if entry.name not in used]
         self.lock.confirm()
-        self.output.delete_files([name for name in unused if _is_our_kind(name)])
+        self.output.delete_files([name for name in unused if is_our_kind(name)])
 
     def _undo_half_a_swap(self) -> None:
         previous = str(self.folder / "previous")
@@ -200,54 +198,3 @@ class Workspace:
         self.lock.confirm()
         (self.folder / _MARKER).write(as_json(marker), durable=True)
         self.marker = marker
-
-
-ROW_ARRAYS = (
-    "scores",
-    "ids",
-    "labels",
-    "reconstruction",
-    "reconstruction_error",
-    "t2",
-    "prediction",
-)
-
-
-def _is_our_kind(name: str) -> bool:
-    """Files that a user has put into a result are not ours to sweep."""
-    top = name.partition("/")[0]
-    return top in (*ROW_ARRAYS, "model", "input") or top.startswith(f"{METADATA}.")
-
-
-def _link_foreign_files(old: str, new: str) -> None:
-    """What a user has put into a result outlives it. Links leave `old` whole until the swap."""
-
-    def link(source: str, target: str) -> None:
-        Path(target).unlink(missing_ok=True)  # from an attempt that was cut short
-        try:
-            os.link(source, target, follow_symlinks=False)
-        except OSError:  # not every file system has hard links
-            shutil.copy2(source, target, follow_symlinks=False)
-
-    for entry in os.scandir(old):
-        if entry.name in (METADATA, WORK) or _is_our_kind(entry.name):
-            continue
-        target = os.path.join(new, entry.name)
-        if entry.is_dir(follow_symlinks=False):
-            shutil.rmtree(target, ignore_errors=True)
-            shutil.copytree(entry.path, target, symlinks=True, copy_function=link)
-        else:
-            link(entry.path, target)
-
-
-def _exchange(first: str, second: str) -> bool:
-    """Swap two folders in one step, if the system can: Linux can, though not on NFS or Lustre."""
-    rename = getattr(ctypes.CDLL(None, use_errno=True), "renameat2", None)
-    if rename is None:
-        return False
-    here = _AT_WORKING_DIRECTORY
-    if rename(here, os.fsencode(first), here, os.fsencode(second), _RENAME_EXCHANGE) == 0:
-        return True
-    if (code := ctypes.get_errno()) in (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP):
-        return False
-    raise OSError(code, os.strerror(code), second)

@@ -28,7 +28,7 @@ WRITES = [
     (remote.Remote, "write_if"),
     (remote.Remote, "delete_files"),
     (os, "rename"),
-    (workspace, "_exchange"),
+    (workspace, "exchange"),
     (workspace, "sync"),
 ]
 
@@ -81,7 +81,7 @@ def place(request, tmp_path, monkeypatch):
         )
         return lambda: (f"s3://{uuid.uuid4().hex}/results", {})
     if request.param == "no-exchange":
-        monkeypatch.setattr(workspace, "_exchange", lambda first, second: False)
+        monkeypatch.setattr(workspace, "exchange", lambda first, second: False)
     if request.param == "mount":
         monkeypatch.setattr(os.path, "ismount", lambda path: True)
     return lambda: (shutil.rmtree(tmp_path / "results", True) or str(tmp_path / "results"), {})

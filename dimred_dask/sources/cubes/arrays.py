@@ -1,7 +1,5 @@
-"""A part from a tree of arrays: which one, its axes and coordinates, and the arrays beside it."""
+"""A part from a tree of arrays: its samples and features, and the arrays beside it."""
 
-from dataclasses import dataclass
-from functools import cached_property
 from math import prod
 from typing import Any
 
@@ -9,9 +7,9 @@ import numpy as np
 
 from dimred_dask.engine.dataset import BLOCK_BYTES, Column
 from dimred_dask.errors import InputError
-from dimred_dask.sources.cubes.conventions import as_times, decoded, is_time
-from dimred_dask.sources.cubes.cube import Cube, CubeColumn, Flattened
-from dimred_dask.sources.cubes.tree import Node, Tree, join
+from dimred_dask.sources.cubes.cube import Cube, Flattened
+from dimred_dask.sources.cubes.tree import Node, Tree
+from dimred_dask.sources.cubes.variables import Variable, chosen_name
 from dimred_dask.sources.layout import Grid, Layout, some
 from dimred_dask.sources.parts import Part, Request, Side
 from dimred_dask.sources.ranges import within
@@ -26,7 +24,7 @@ def read_tree(tree: Tree, request: Request) -> Part | Side:
         from dimred_dask.sources.formats import anndata
 
         return anndata.read(tree, request)
-    array = Variable(tree, _choose(tree, request))
+    array = Variable(tree, chosen_name(tree, request))
     if request.side:
         grid = array.grid(range(len(array.shape))) if array.node.dims else None
         return Side(array.column(), prod(array.shape), grid)
@@ -41,63 +39,6 @@ def as_matrix(cube: Cube, sample_axes: list[int], name: str, fill: bool = True) 
     if matrix.grain_bytes > LARGEST_GRAIN or cube.buffers > 2 * LARGEST_GRAIN:
         return Flattened(cube.unpacked(fill), sample_axes)
     return matrix
-
-
-@dataclass(frozen=True)
-class Variable:
-    tree: Tree
-    name: str
-
-    @cached_property
-    def node(self) -> Node:
-        return self.tree.node(self.name) or Node()
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.node.shape or ()
-
-    @property
-    def dims(self) -> tuple[str, ...]:
-        return self.node.dims or tuple(f"dim_{axis}" for axis in range(len(self.shape)))
-
-    def cube(self) -> Cube:
-        return decoded(self.tree.cube(self.name), self.node.attributes)
-
-    def values(self) -> np.ndarray:
-        values = self.cube().whole()
-        timed = values.dtype.kind in "iuf" and is_time(self.node.attributes)
-        return as_times(values, self.node.attributes) if timed else values
-
-    def column(self, axes: list[int] | None = None) -> Column:
-        if is_time(self.node.attributes):
-            return self.values().transpose(axes).ravel()
-        return CubeColumn(self.cube(), axes)
-
-    def beside(self, name: str) -> "Variable | None":
-        """An array in the same group, or else from the root."""
-        for path in (join(self.name.rpartition("/")[0], name), name.strip("/")):
-            if path and (found := Variable(self.tree, path)).node.shape is not None:
-                return found
-        return None
-
-    def grid(self, axes: Any) -> Grid:
-        dims, shape = tuple(self.dims[a] for a in axes), tuple(self.shape[a] for a in axes)
-        coordinates = {
-            dim: _as_coordinate(found.values())
-            for dim, length in zip(dims, shape, strict=True)
-            if self.node.dims and (found := self.beside(dim)) and found.shape == (length,)
-        }
-        return Grid(dims, shape, coordinates)
-
-    def over(self, grid: Grid) -> tuple[str, ...] | None:
-        """Which of the grid's axes this array's are, if it lies on that grid."""
-        sizes = dict(zip(grid.dims, grid.shape, strict=True))
-        if self.node.dims and tuple(sizes.get(dim) for dim in self.dims) == self.shape:
-            return self.dims
-        return grid.dims if self.shape == grid.shape and not self.node.dims else None
-
-    def __str__(self) -> str:
-        return f"{self.tree.source}" + f" ({self.name})" * bool(self.name)
 
 
 def _part(array: Variable, request: Request) -> Part:
@@ -134,41 +75,6 @@ def _part(array: Variable, request: Request) -> Part:
         {"variable": array.name, "sample_axes": axes, "axes": len(array.shape)},
         absent_chunks=0 if request.metadata_only else array.tree.absent_chunks(array.name),
     )
-
-
-def _choose(tree: Tree, request: Request) -> str:
-    root, asked = tree.node(""), request.options.variable
-    if root and root.shape is not None:
-        if asked is not None and asked.strip("/") not in ("", tree.source.location.name):
-            raise InputError(
-                f"{tree.source} is one array, so it has no {asked!r}. Remove `variable`."
-            )
-        return ""
-    for name in (asked, None if asked else request.fitted("variable")):
-        if name and Variable(tree, name.strip("/")).node.shape is not None:
-            return str(name.strip("/"))
-    arrays = [Variable(tree, name) for name in sorted(tree.arrays())]
-    candidates = arrays if request.side and len(arrays) == 1 else _candidates(arrays, request)
-    if asked is None and len(candidates) == 1:
-        return candidates[0].name
-    listed = ", ".join(f"{a.name} {a.shape}" for a in (candidates or arrays)[:20]) or "no array"
-    problem = f"has no array {asked!r}" if asked else "has no single array to use"
-    raise InputError(f"{tree.source} {problem}. It holds {listed}. Name one as `variable`.")
-
-
-def _candidates(arrays: list[Variable], request: Request) -> list[Variable]:
-    """Numbers on two axes or more, less coordinates, cell bounds and arrays with another job."""
-    helpers = {*request.roles.values(), *request.per_feature.values()}
-    for array in arrays:
-        for key in ("bounds", "climatology", "coordinates"):
-            helpers.update(str(array.node.attributes.get(key, "")).split())
-    return [
-        array
-        for array in arrays
-        if helpers.isdisjoint((array.name, leaf := array.name.rpartition("/")[2]))
-        and leaf not in array.dims
-        and (request.side or (len(array.shape) > 1 and np.dtype(array.node.dtype).kind in "biuf"))
-    ]
 
 
 def _sample_axes(array: Variable, request: Request) -> list[int]:
@@ -269,10 +175,6 @@ def _cropped(grid: Grid, keep: np.ndarray) -> Grid | None:
         return None
     coordinates = {d: values[along[grid.dims.index(d)]] for d, values in grid.coordinates.items()}
     return Grid(grid.dims, shape, coordinates)
-
-
-def _as_coordinate(values: np.ndarray) -> np.ndarray:
-    return values.astype(str) if values.dtype.kind == "O" else values
 
 
 def _is_anndata(tree: Tree) -> bool:

@@ -8,24 +8,22 @@ from itertools import islice
 import numpy as np
 import pyarrow as pa
 
-from dimred_dask.engine.matrix import ALL, InMemory, between, grouped_edges
+from dimred_dask.engine.matrix import InMemory, between, grouped_edges
 from dimred_dask.errors import InputError
 from dimred_dask.sources.layout import Layout, positions_of, some
 from dimred_dask.sources.parts import Part, Request, Side
 from dimred_dask.sources.ranges import within
 from dimred_dask.sources.staging import room_for, run_all
+from dimred_dask.sources.tables.counters import counters_and_dates
 from dimred_dask.sources.tables.table import Batches, Table, Wanted, is_number, is_vector
 from dimred_dask.sources.tables.values import (
     ScalarColumns,
     TableColumn,
     VectorColumn,
-    as_numbers,
-    pieces,
 )
 
 log = logging.getLogger("dimred_dask")
 _ROWS_AT_ONCE = 1 << 18
-_RUN_TO_BE_A_COUNTER = {True: 3, False: 10}  # by whether it starts at 0 or 1
 
 
 def as_parts(tables: Sequence[Table], request: Request) -> list[Part]:
@@ -49,7 +47,7 @@ def as_parts(tables: Sequence[Table], request: Request) -> list[Part]:
     for table in filled:
         _check_columns(table, first, wanted, request, by_default=bool(optional))
     loaded = _load(filled, wanted, request)
-    idle = _counters_and_dates(loaded, {*optional, *_listed(row_names)} - {*named}, request)
+    idle = counters_and_dates(loaded, {*optional, *_listed(row_names)} - {*named}, request)
     marked = {*idle, *first.row_names, request.fitted("row_names")}
     if row_names and (row_names in marked or not is_number(first.types[row_names])):
         roles = {**roles, "ids": row_names}
@@ -158,39 +156,6 @@ def _load(tables: Sequence[Table], wanted: Wanted, request: Request) -> list[Bat
     return [
         t.batches(wanted, list(islice(done, len(own)))) for t, own in zip(tables, jobs, strict=True)
     ]
-
-
-def _counters_and_dates(loaded: Sequence[Batches], names: set[str], request: Request) -> set[str]:
-    """Columns that rise by one in every row of each file, or hold dates written as 20240131."""
-    counters = {name for name in names if all(batches.may_count(name) for batches in loaded)}
-    dates = set(counters)
-    starts: dict[str, float] = {}
-    for batches in loaded:
-        origin: dict[str, float] = {}
-        for panel in batches.panels(sorted(counters | dates)):
-            for at, batch in pieces(batches, ALL, panel):
-                for name in counters.intersection(panel) | dates.intersection(panel):
-                    values = as_numbers(batch.column(name))
-                    starts.setdefault(name, values[0])
-                    offsets = values - np.arange(at.start, at.stop)
-                    if not (offsets == origin.setdefault(name, np.floor(offsets[0]))).all():
-                        counters.discard(name)
-                    if name in dates and not _are_dates(values):
-                        dates.discard(name)
-                if request.metadata_only or (counters | dates).isdisjoint(panel):
-                    break
-    longest = max(int(batches.edges[-1]) for batches in loaded)
-    return dates | {n for n in counters if longest >= _RUN_TO_BE_A_COUNTER[starts[n] in (0, 1)]}
-
-
-def _are_dates(values: np.ndarray) -> bool:
-    if not 19000101 <= float(values[0]) <= 21001231:
-        return False
-    year, month, day = values // 10000, values // 100 % 100, values % 100
-    possible = (
-        (year >= 1900) & (year <= 2100) & (month >= 1) & (month <= 12) & (day >= 1) & (day <= 31)
-    )
-    return bool((possible & (values % 1 == 0)).all())
 
 
 def _report(table: Table, features: list[str], roles: dict[str, str], request: Request) -> None:

@@ -1,0 +1,61 @@
+"""What it takes to put one result in the place of another, and keep a user's files in it."""
+
+import ctypes
+import errno
+import os
+import shutil
+from pathlib import Path
+
+from dimred_dask.store.result import METADATA
+
+WORK = ".dimred"
+_AT_WORKING_DIRECTORY, _RENAME_EXCHANGE = -100, 2
+_ROW_ARRAYS = (
+    "scores",
+    "ids",
+    "labels",
+    "reconstruction",
+    "reconstruction_error",
+    "t2",
+    "prediction",
+)
+
+
+def is_our_kind(name: str) -> bool:
+    """Files that a user has put into a result are not ours to sweep."""
+    top = name.partition("/")[0]
+    return top in (*_ROW_ARRAYS, "model", "input") or top.startswith(f"{METADATA}.")
+
+
+def link_foreign_files(old: str, new: str) -> None:
+    """What a user has put into a result outlives it. Links leave `old` whole until the swap."""
+
+    def link(source: str, target: str) -> None:
+        Path(target).unlink(missing_ok=True)  # from an attempt that was cut short
+        try:
+            os.link(source, target, follow_symlinks=False)
+        except OSError:  # not every file system has hard links
+            shutil.copy2(source, target, follow_symlinks=False)
+
+    for entry in os.scandir(old):
+        if entry.name in (METADATA, WORK) or is_our_kind(entry.name):
+            continue
+        target = os.path.join(new, entry.name)
+        if entry.is_dir(follow_symlinks=False):
+            shutil.rmtree(target, ignore_errors=True)
+            shutil.copytree(entry.path, target, symlinks=True, copy_function=link)
+        else:
+            link(entry.path, target)
+
+
+def exchange(first: str, second: str) -> bool:
+    """Swap two folders in one step, if the system can: Linux can, though not on NFS or Lustre."""
+    rename = getattr(ctypes.CDLL(None, use_errno=True), "renameat2", None)
+    if rename is None:
+        return False
+    here = _AT_WORKING_DIRECTORY
+    if rename(here, os.fsencode(first), here, os.fsencode(second), _RENAME_EXCHANGE) == 0:
+        return True
+    if (code := ctypes.get_errno()) in (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP):
+        return False
+    raise OSError(code, os.strerror(code), second)
