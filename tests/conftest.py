@@ -27,6 +27,12 @@ def need(lacking):
         (pytest.fail if os.environ.get("CI", "").lower() == "true" else pytest.skip)(lacking)
 
 
+@pytest.fixture
+def never_held(monkeypatch):
+    """Small Dask arrays go the way of large ones: each pass is a part of their graph."""
+    monkeypatch.setattr("dimred_dask.engine.lazy.room", lambda: 0)
+
+
 def pytest_collection_finish(session):
     """SeaweedFS is slow to take its first write, so it starts while other tests run."""
     wanted = any("s3_server" in getattr(item, "fixturenames", ()) for item in session.items)

@@ -3,6 +3,7 @@
 import atexit
 import gc
 import io
+import os
 import sys
 import traceback
 from collections.abc import Sequence
@@ -18,6 +19,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     given = list(sys.argv[1:] if arguments is None else arguments)
     if arguments is None:  # the process is ours, and its last collection is a tenth of a short job
         atexit.register(gc.freeze)
+        # After each solve, idle BLAS threads would spin on the cores of the next pass.
+        os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # cron may give an ASCII locale
     try:

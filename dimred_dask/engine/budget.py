@@ -1,5 +1,7 @@
 """The memory budget: it sets how many tasks run at once, and never what they compute."""
 
+import math
+
 from dimred_dask.engine.dataset import Dataset
 from dimred_dask.engine.device import gpu_tasks, uses_gpu
 from dimred_dask.engine.resources import usable_cores, usable_memory
@@ -11,7 +13,8 @@ from dimred_dask.errors import InputError
 
 BASELINE = 300_000_000
 """Python and the libraries, with headroom for the allocator."""
-_READS_PER_CORE = 3
+_TASKS_PER_CORE = {False: 1.5, True: 3}
+"""By whether the data is remote. Those beyond one a core run only while reads wait for storage."""
 _LIVE_SUMMARIES = 3  # the total, the next to join it, and their merge
 
 
@@ -34,8 +37,9 @@ def peak_bytes(data: Dataset, footprint: Footprint, tasks: int) -> int:
 def tasks_at_once(data: Dataset, footprint: Footprint) -> int:
     """As many as the cores and the budget allow; a budget too small for one is refused."""
     reserve(peak_bytes(data, footprint, 1))
-    wanted = (current().workers or usable_cores()) * (_READS_PER_CORE if data.matrix.remote else 1)
-    room = budget()
+    wanted, room = current().workers or usable_cores(), budget()
+    if data.matrix.may_wait and not data.matrix.in_memory:
+        wanted = math.ceil(wanted * _TASKS_PER_CORE[data.matrix.remote])
     if not data.matrix.in_memory and (client := active_client()) is not None:
         wanted, limit = roster_of(client).room()  # on a cluster, the answer is for each worker
         room = min(room, limit or room)

@@ -19,6 +19,7 @@ LARGEST_BLOCK_BYTES = 256 << 20
 """Data whose stored chunks force larger blocks than this is first copied to scratch."""
 _FEWEST_ROWS, _MOST_ROWS = 2048, 1 << 17
 _WORTH_TWO_TASKS = 4 << 20
+_LIGHT_CELLS = 192  # light work on so many cells takes as long as other work on a row
 
 
 class Column(Protocol):
@@ -87,6 +88,10 @@ class Block:
         return values if self.kept is None else values[self.kept]
 
 
+Check = Callable[[Block], Block]
+"""Raises an `InputError` if the block holds NaN or infinity."""
+
+
 @dataclass(frozen=True)
 class Stage:
     """A function from block to block, and the kind of values that it gives."""
@@ -123,6 +128,7 @@ class Dataset:
     provenance: Any = None
     """The files and coordinates that the rows came from, for the result's record."""
     block_bytes: int = BLOCK_BYTES
+    is_light: bool = False
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -151,9 +157,10 @@ class Dataset:
     @cached_property
     def ideal_rows(self) -> int:
         """Rows in a block if the storage allows: enough to dwarf a task's overhead and a merge."""
-        rows = self.shape[0]
-        pairs = min(8, max(rows // (2 * _FEWEST_ROWS), rows * self.row_bytes > _WORTH_TWO_TASKS))
-        to_share_out = -(-rows // (2 * pairs)) if pairs else _FEWEST_ROWS
+        rows, widest = self.shape[0], max(1, *(form.width for form in self._forms))
+        fewest = _FEWEST_ROWS * max(1, _LIGHT_CELLS // widest * self.is_light)
+        pairs = min(8, max(rows // (2 * fewest), rows * self.row_bytes > _WORTH_TWO_TASKS))
+        to_share_out = -(-rows // (2 * pairs)) if pairs else fewest
         to_dwarf_a_merge = min(_FEWEST_ROWS, 2 * self.block_bytes / self.row_bytes)
         by_size = max(self.block_bytes / self.row_bytes, to_dwarf_a_merge, 1)
         return int(min(by_size, to_share_out, _MOST_ROWS))
@@ -183,7 +190,10 @@ class Dataset:
 
     def map(self, rows_to_rows: Callable[[Array], Array], width: int, dtype: DTypeLike) -> Dataset:
         """The second verb: lazily turn each block into as many dense rows of `width` features."""
-        stage = Stage(partial(_map_block, rows_to_rows), width, np.dtype(dtype))
+        return self.mapped(Stage(partial(_map_block, rows_to_rows), width, np.dtype(dtype)))
+
+    def mapped(self, stage: Stage) -> Dataset:
+        """After a stage that gives other features."""
         return self.then(stage, names=None, feature_weights=None, preparation=None)
 
     def where(self, keep: Callable[[Block], np.ndarray]) -> Dataset:
@@ -191,6 +201,10 @@ class Dataset:
         return self.then(
             Stage(partial(_filter_block, keep), self.shape[1], self.dtype, self.density)
         )
+
+    def for_light_work(self) -> Dataset:
+        """In fewer blocks if it is small, for work that takes about as long as a copy does."""
+        return replace(self, is_light=True) if self.matrix.in_memory else self
 
     def with_values(self, values: np.ndarray) -> Dataset:
         """The same rows, with these features in memory. Rows of NaN are the ones left out."""
@@ -203,9 +217,16 @@ class Dataset:
         check = partial(_check_block, self.names)
         return self.then(Stage(check, self.shape[1], self.dtype, self.density, column_wise=True))
 
+    def unchecked(self) -> tuple[Dataset, Check]:
+        """Without a last check for NaN, and that check: for work whose result would show one."""
+        check = self.stages[-1].apply if self.stages else None
+        if isinstance(check, partial) and check.func is _check_block:
+            return replace(self, stages=self.stages[:-1]), check
+        return self, no_check
+
     @cached_property
     def _forms(self) -> tuple[Stage, ...]:
-        stored = Stage(_unchanged, self.matrix.shape[1], self.matrix.dtype, self.matrix.density)
+        stored = Stage(no_check, self.matrix.shape[1], self.matrix.dtype, self.matrix.density)
         return (stored, *self.stages)
 
     def __repr__(self) -> str:
@@ -259,5 +280,5 @@ def _filter_block(keep: Callable[[Block], np.ndarray], block: Block) -> Block:
     return block.where(keep(block))
 
 
-def _unchanged(block: Block) -> Block:
+def no_check(block: Block) -> Block:
     return block

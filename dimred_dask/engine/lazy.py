@@ -3,6 +3,7 @@
 import uuid
 import weakref
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,11 +13,12 @@ import numpy as np
 
 from dimred_dask.engine.budget import budget, tasks_at_once
 from dimred_dask.engine.dataset import LARGEST_BLOCK_BYTES, Dataset
-from dimred_dask.engine.matrix import ALL, Matrix, as_csr, overlaps
+from dimred_dask.engine.holding import room
+from dimred_dask.engine.matrix import ALL, Matrix, as_csr, between, overlaps
 from dimred_dask.engine.runtime import current
 from dimred_dask.engine.scratch import in_row_blocks
-from dimred_dask.engine.tasks import Region, Task, Work, one_blas_thread
-from dimred_dask.numerics.arrays import Array, is_sparse, stack
+from dimred_dask.engine.tasks import Region, Task, Work, active_client, one_blas_thread
+from dimred_dask.numerics.arrays import Array, is_sparse, joined
 
 _MOST_TASKS_IN_A_GRAPH = 2048
 _FEW_CHUNKS = 4  # too few to keep the cores busy
@@ -26,6 +28,7 @@ _datasets: weakref.WeakValueDictionary[str, Dataset] = weakref.WeakValueDictiona
 class DaskMatrix(Matrix):
     """A two-dimensional Dask array of dense or SciPy sparse chunks."""
 
+    may_wait = False
     read_overhead = 2.0  # a chunk, what it was made from, and the joined block
 
     def __init__(self, array: da.Array, density: float | None = None) -> None:
@@ -81,11 +84,39 @@ class DaskMatrix(Matrix):
                 yield finished.pop(0)
 
     def _region(self, chunks: np.ndarray, region: Region) -> Any:
-        down = list(overlaps(self.chunk_edges, region[0]))
-        across = list(overlaps(self.column_edges, region[1]))
-        grid = [[chunks[row, column] for column, _, _ in across] for row, _, _ in down]
-        rows, columns = ([part for _, part, _ in touched] for touched in (down, across))
-        return dask.delayed(partial(_join, rows, columns, self.dtype))(grid)
+        rows, columns, grid = _grid(chunks, (self.chunk_edges, self.column_edges), region)
+        return dask.delayed(partial(_join, self.dtype, rows, columns))(grid)
+
+
+class _Computed(Matrix):
+    """A Dask array's chunks, in memory. It keeps that array's grain, and so gives its bytes."""
+
+    in_memory = True
+
+    def __init__(self, source: DaskMatrix) -> None:
+        self.shape, self.dtype, self.density = source.shape, source.dtype, source.density
+        self.row_edges, self.column_edges = source.row_edges, source.column_edges
+        self.edges = source.chunk_edges, source.column_edges
+        array = source.array.persist(scheduler="threads", num_workers=current().workers)
+        self.chunks = {key[1:]: chunk for key, chunk in array.dask.items()}
+
+    def read(self, rows: slice, columns: slice = ALL) -> Array:
+        return _join(self.dtype, *_grid(self.chunks, self.edges, (rows, columns)))
+
+
+def at_hand(data: Dataset) -> Dataset:
+    """`data`, computed once if it is a small Dask array: a graph for each pass would cost more."""
+    matrix = data.matrix
+    if not isinstance(matrix, DaskMatrix) or active_client() or matrix.density is not None:
+        return data
+    return replace(data, matrix=_Computed(matrix)) if matrix.array.nbytes <= room() else data
+
+
+def from_memory(values: np.ndarray, row_chunks: tuple[int, ...]) -> da.Array:
+    """`da.from_array`, less its copy and its hash."""
+    name, spans = f"dimred-{uuid.uuid4().hex}", between(np.cumsum((0, *row_chunks)))
+    graph = {(name, at, 0): values[span] for at, span in enumerate(spans)}
+    return da.Array(graph, name, (row_chunks, (values.shape[1],)), meta=values[:0, :0])
 
 
 def to_dask(data: Dataset) -> da.Array:
@@ -128,18 +159,24 @@ def _block(data: Dataset, *stored: Array, block_id: tuple[int, int]) -> Array:
     return values if data.density is None else as_csr(values)
 
 
+def _grid(
+    chunks: Any, edges: tuple[np.ndarray, np.ndarray], region: Region
+) -> tuple[list[slice], list[slice], list[list[Any]]]:
+    """The part of each row and each column of chunks that `region` takes, and those chunks."""
+    down, across = map(list, map(overlaps, edges, region))
+    grid = [[chunks[row, column] for column, _, _ in across] for row, _, _ in down]
+    return [part for _, part, _ in down], [part for _, part, _ in across], grid
+
+
 def _join(
-    down: list[slice], across: list[slice], dtype: np.dtype, grid: list[list[Array]]
+    dtype: np.dtype, down: list[slice], across: list[slice], grid: list[list[Array]]
 ) -> Array:
-    return stack(
+    return joined(
         [
-            stack(
-                [
-                    _cut(_plain(c, dtype), rows, columns)
-                    for c, columns in zip(line, across, strict=True)
-                ],
-                axis=1,
-            )
+            [
+                _cut(_plain(chunk, dtype), rows, part)
+                for chunk, part in zip(line, across, strict=True)
+            ]
             for line, rows in zip(grid, down, strict=True)
         ]
     )

@@ -31,8 +31,12 @@ class Matrix(ABC):
     """And the bytes that it needs besides, however little it returns."""
     in_memory: bool = False
     """It lives in this process, so it is never sent to a cluster."""
+    decodes: bool = True
+    """Reading is more work than a copy from the page cache."""
+    may_wait: bool = True
+    """Reads may wait for storage, so more of them may run at once than there are cores."""
     remote: bool = False
-    """Reads mostly wait for a network, so more of them run at once than there are cores."""
+    """Reads mostly wait for a network."""
     row_copy: "Matrix | None" = None
     """Its copy on scratch, once a pass has needed rows that it cannot give cheaply."""
 

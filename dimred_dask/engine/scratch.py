@@ -17,7 +17,7 @@ from dimred_dask.engine.matrix import ALL, Matrix, between, grouped_edges, overl
 from dimred_dask.engine.runtime import Pass, current
 from dimred_dask.engine.tasks import Region, Work, results
 from dimred_dask.errors import RunError
-from dimred_dask.numerics.arrays import Array, is_sparse, stack
+from dimred_dask.numerics.arrays import Array, is_sparse, joined
 
 _TITLE = "copy to scratch"
 
@@ -77,9 +77,9 @@ class Tiles(Matrix):
 
     def read(self, rows: slice, columns: slice = ALL) -> Array:
         across = list(overlaps(self.column_edges, columns))
-        return stack(
+        return joined(
             [
-                stack([self._tile(row, column)[down, part] for column, part, _ in across], axis=1)
+                [self._tile(row, column)[down, part] for column, part, _ in across]
                 for row, down, _ in overlaps(self.row_edges, rows)
             ]
         )

@@ -1,6 +1,7 @@
 """Run a pass's tasks on threads or on a cluster, and hand back their results in order."""
 
 import sys
+import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -8,7 +9,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
-from threading import Lock, Semaphore
+from threading import Event, Lock, Semaphore
 from typing import Any
 
 from threadpoolctl import ThreadpoolController
@@ -22,6 +23,7 @@ Region = tuple[slice, slice]
 Task = Sequence[Region]
 
 _SMALL_SOLVE = 24 << 20
+_MOMENT, _WAITING_SHARE = 0.05, 0.1
 
 
 @dataclass(frozen=True)
@@ -31,14 +33,37 @@ class Work:
     matrix: Matrix
     step: Callable[[Any, Region, Array], Any]
 
-    def __call__(self, task: Task, turn: AbstractContextManager[Any] | None = None) -> Any:
+    def __call__(self, task: Task, cores: "_Cores | None" = None) -> Any:
         result = None
         for region in task:
-            values = self.matrix.read(*region)
-            with turn or nullcontext(), one_blas_thread():
+            with cores.reading() if cores else nullcontext():
+                values = self.matrix.read(*region)
+            with cores.turn if cores else nullcontext(), one_blas_thread():
                 result = self.step(result, region, values)
             del values
         return result
+
+
+class _Cores:
+    """A thread for each core. Further ones join only to read while others wait for storage."""
+
+    def __init__(self, count: int) -> None:
+        self.turn, self.unclaimed = Semaphore(count), Semaphore(count)
+        self.storage_is_slow = Event()
+        self.count, self.started, self.waited = count, time.monotonic(), 0.0
+
+    def join(self) -> None:
+        if not self.unclaimed.acquire(blocking=False):
+            self.storage_is_slow.wait()
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        idle = time.monotonic() - time.thread_time()
+        yield
+        now = time.monotonic()
+        self.waited += now - time.thread_time() - idle
+        if self.waited > _MOMENT + _WAITING_SHARE * self.count * (now - self.started):
+            self.storage_is_slow.set()
 
 
 def results(work: Work, tasks: Sequence[Task], at_once: int) -> Generator[Any, None, None]:
@@ -76,13 +101,17 @@ def _told_as_ours(client: Any) -> AbstractContextManager[None]:
 
 
 def _on_threads(work: Work, tasks: Sequence[Task], at_once: int) -> Iterator[Any]:
-    cores = Semaphore(current().workers or usable_cores())  # further threads only read ahead
-    pool = ThreadPoolExecutor(at_once, thread_name_prefix="dimred")
+    cores = _Cores(current().workers or usable_cores())
+    if work.matrix.remote:
+        cores.storage_is_slow.set()
+    pool = ThreadPoolExecutor(at_once, "dimred", initializer=cores.join)
     try:
         with one_blas_thread():
             yield from _in_order((pool.submit(work, task, cores) for task in tasks), 2 * at_once)
     finally:
-        pool.shutdown(cancel_futures=True)  # no task may write after its pass has ended
+        pool.shutdown(wait=False, cancel_futures=True)
+        cores.storage_is_slow.set()
+        pool.shutdown()  # no task may write after its pass has ended
 
 
 def _in_order(futures: Iterable[Any], window: int) -> Iterator[Any]:

@@ -18,7 +18,7 @@ from dimred_dask.engine.matrix import ALL
 from dimred_dask.engine.runtime import Pass, current
 from dimred_dask.engine.scratch import in_row_blocks
 from dimred_dask.engine.tasks import Region, Task, Work, results
-from dimred_dask.numerics.arrays import Array
+from dimred_dask.numerics.arrays import Array, spans
 
 Summary = TypeVar("Summary")
 Merge = Callable[[Summary, Summary], Summary]
@@ -74,12 +74,12 @@ def stream(data: Dataset, each: Callable[[Block], Any], *, title: str) -> Iterat
     runtime, started = current(), time.monotonic()
     at_once = tasks_at_once(data, runtime.footprint)
     data = in_row_blocks(data, at_once)
-    work, spans = Work(data.matrix, partial(_summarise_next, data, each, operator.add)), data.spans
+    work = Work(data.matrix, partial(_summarise_next, data, each, operator.add))
     with (
         runtime.progress(title, data.shape[0]) as advance,
-        closing(results(work, [[(span, ALL)] for span in spans], at_once)) as outputs,
+        closing(results(work, [[(span, ALL)] for span in data.spans], at_once)) as outputs,
     ):
-        for span, output in zip(spans, outputs, strict=True):
+        for span, output in zip(data.spans, outputs, strict=True):
             yield output
             advance(span.stop)
     runtime.passes.append(Pass(title, data.shape[0], time.monotonic() - started))
@@ -123,7 +123,8 @@ def _tasks(data: Dataset) -> list[Task]:
     products = max(1, data.block_rows * current().footprint.summary // 8)
     size = min(_MOST_BLOCKS_IN_A_TASK, math.isqrt(len(regions)) // 3)
     size = max(1, min(size, int(_MOST_PRODUCTS_IN_A_TASK / products)))
-    return [regions[start : start + size] for start in range(0, len(regions), size)]
+    singly = max(0, len(regions) - 2 * size)  # so that the workers finish together
+    return [regions[span] for span in spans(singly, size)] + [[one] for one in regions[singly:]]
 
 
 def _summarise_next(

@@ -45,7 +45,8 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 
     def fit_transform(self, X: Any, y: Any = None, **weights: Any) -> Any:
         """Fit to `X` and return its scores."""
-        return delivered(self.learn(self._training(X, y, **weights)), like=X)
+        data = self._training(X, y, **weights)
+        return delivered(self.learn(data), like=X, now=data.matrix.in_memory)
 
     def transform(self, X: Any) -> Any:
         """The scores of `X`: a lazy Dask array for chunked input, else a NumPy array."""
@@ -115,7 +116,7 @@ class Invertible(Estimator):
     def inverse_transform(self, X: Any) -> Any:
         """The rows that have the scores `X`, in the input's units."""
         self._check_fitted()
-        scores = as_dataset(X)
+        scores = as_dataset(X).for_light_work() if self.is_linear else as_dataset(X)
         if scores.shape[1] != self.n_components_:
             raise InputError(
                 f"X has {scores.shape[1]} columns, and the model {self.n_components_} components."
@@ -150,13 +151,20 @@ def _classes_at(classes: np.ndarray, places: np.ndarray) -> np.ndarray:
     return np.where(absent, np.array(np.nan if classes.dtype.kind in "iuf" else None), found)
 
 
-def delivered(data: Dataset, like: Any) -> Any:
-    """A Dask input's row blocks are kept, since dask-ml pairs them with the blocks of `y`."""
+def delivered(data: Dataset, like: Any, now: bool = False) -> Any:
+    """A Dask input's row blocks are kept, since dask-ml pairs them with the blocks of `y`.
+
+    With `now`, the values for such an input are computed at once, and not in its graph.
+    """
     if not is_lazy(like):
         return collect(data)
     blocks = (getattr(like, "chunks", None) or [None])[0]
-    known = isinstance(blocks, tuple) and sum(blocks) == data.shape[0]
-    return data.array.rechunk({0: blocks}) if known else data.array
+    if not isinstance(blocks, tuple) or sum(blocks) != data.shape[0]:
+        return data.array
+    from dimred_dask.engine.lazy import from_memory
+
+    is_plain = now and data.provenance is None
+    return from_memory(collect(data), blocks) if is_plain else data.array.rechunk({0: blocks})
 
 
 def _in_input_units(

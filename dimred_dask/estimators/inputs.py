@@ -37,6 +37,10 @@ def as_training_data(X: Any) -> Dataset:
     data = as_dataset(X)
     if data is not X and data.preparation is not None:
         data = replace(data, preparation=None, weights=None, feature_weights=None)
+    if not data.stages and is_lazy(X) and "dask.array" in sys.modules:
+        from dimred_dask.engine.lazy import at_hand
+
+        data = at_hand(data)
     return data if data.stages else data.checked()
 
 

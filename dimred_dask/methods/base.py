@@ -1,17 +1,17 @@
 """What every method has in common. Nothing here imports scikit-learn, which costs a job 1 s."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from copy import copy
-from dataclasses import dataclass, fields
-from functools import cache
+from dataclasses import dataclass, fields, replace
+from functools import cache, partial
 from typing import Any, ClassVar, Self, get_type_hints
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, ValidationError, create_model
 
 from dimred_dask.engine.budget import tasks_at_once
-from dimred_dask.engine.dataset import Block, Dataset, Stage, first_non_finite
+from dimred_dask.engine.dataset import Block, Check, Dataset, Stage, first_non_finite, no_check
 from dimred_dask.engine.device import computing_on, on_device, uses_gpu
 from dimred_dask.engine.runtime import Footprint, current, notice, using
 from dimred_dask.engine.tasks import blas_for_solves
@@ -48,6 +48,8 @@ class Method(ABC):
     """The names that `output.include` may hold."""
 
     has_gpu_path: ClassVar[bool] = False
+    is_linear: ClassVar[bool] = False
+    """Its maps are light work, and a NaN or an infinity in a row shows in the scores."""
     offloads = False
     """Set on a snapshot whose row maps run on the GPU."""
 
@@ -123,8 +125,13 @@ class Method(ABC):
     def scores(self, data: Dataset) -> Dataset:
         """The lazy scores of `data`."""
         self.check_width(data)
-        scores = data.map(self.snapshot().project, self.n_components_, score_dtype(data.dtype))
-        return scores.then(Stage(_checked_scores, self.n_components_, scores.dtype))
+        data, check = self.deferring_check(data.for_light_work() if self.is_linear else data)
+        each = partial(_scored, self.snapshot().project, check)
+        return data.mapped(Stage(each, self.n_components_, score_dtype(data.dtype)))
+
+    def deferring_check(self, data: Dataset) -> tuple[Dataset, Check]:
+        """`data` to project, and the check to make of a block whose scores are not finite."""
+        return data.unchecked() if self.is_linear else (data, no_check)
 
     def check_width(self, data: Dataset) -> None:
         if data.shape[1] != self.n_features_in_:
@@ -230,9 +237,10 @@ def are_kept(count: int, noun: str = "component") -> str:
     return f"1 {noun} is kept" if count == 1 else f"{count} {noun}s are kept"
 
 
-def refuse_overflow(block: Block, name: str, values: Array) -> None:
+def refuse_overflow(block: Block, check: Check, name: str, values: Array) -> None:
     """Finite rows may give outputs that are not, and a NaN would pass for a dropped row."""
     if (found := first_non_finite(values[:, None] if values.ndim == 1 else values)) is not None:
+        check(block)
         raise InputError(
             f"{block.data.matrix.locate(int(block.rows[found[0]]))}: the values are too large: "
             f"their {name} would overflow {values.dtype}. If one stands for a missing value, "
@@ -240,9 +248,11 @@ def refuse_overflow(block: Block, name: str, values: Array) -> None:
         )
 
 
-def _checked_scores(block: Block) -> Block:
-    refuse_overflow(block, "scores", block.values)
-    return block
+def _scored(project: Callable[[Array], Array], check: Check, block: Block) -> Block:
+    with np.errstate(over="ignore", invalid="ignore"):
+        scores = project(block.values)
+    refuse_overflow(block, check, "scores", scores)
+    return replace(block, values=scores)
 
 
 def _plain(value: Any) -> Any:

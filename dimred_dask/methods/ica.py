@@ -9,6 +9,8 @@ from dimred_dask.methods.base import Plan
 from dimred_dask.methods.parameters import Components
 from dimred_dask.methods.pca import PCA
 from dimred_dask.methods.unmixing_method import UnmixingMethod
+from dimred_dask.numerics.arrays import Array, score_dtype
+from dimred_dask.numerics.centring import rebuilt
 
 
 @dataclass(eq=False, repr=False)
@@ -46,6 +48,7 @@ class ICA(UnmixingMethod):
 
     name = "ica"
     principal_class = PCA
+    is_linear = True
 
     n_components: Components = "all"
 
@@ -57,6 +60,15 @@ class ICA(UnmixingMethod):
         patterns = np.divide(patterns, pca.factors_, where=pca.factors_ != 0, out=0 * patterns)
         self.components_ = (self.unmixing_ @ pca.components_ * pca.factors_).astype(dtype)
         self.mixing_ = patterns.T.astype(dtype)
+
+    def project(self, values: Array) -> Array:
+        """The principal axes and the unmixing make one matrix, and so one product."""
+        pca = self.principal()
+        pca.components_ = self.unmixing_ @ pca.components_
+        return pca.project(values)
+
+    def reconstruct(self, scores: Array) -> Array:
+        return rebuilt(scores, self.mixing_.T, self.mean_, score_dtype(scores.dtype))
 
     def _signs(self, principal: PCA) -> np.ndarray:
         """scikit-learn makes the first loading positive. We skip any that may be rounding."""

@@ -11,10 +11,10 @@ from dimred_dask.methods.base import Plan
 from dimred_dask.methods.neighbour_method import NeighbourMethod
 from dimred_dask.methods.scaling_method import ScalingMethod, scaling_bytes
 from dimred_dask.numerics.arrays import Array, score_dtype, spans, stack, tile_rows
+from dimred_dask.numerics.geodesics import geodesics
 from dimred_dask.numerics.moments import FLOAT64, moments_of
 from dimred_dask.numerics.neighbours import (
     Found,
-    both_ways,
     bridged,
     distinct_rows,
     graph_of,
@@ -86,7 +86,7 @@ class Isomap(NeighbourMethod, ScalingMethod):
         count = min(self.landmark_count(size), len(repeats))
         chosen = np.sort(np.random.default_rng(self.random_state).permutation(len(repeats))[:count])
         dtype = np.dtype(float) if count == len(repeats) else score_dtype(data.dtype)
-        self.geodesics_ = _geodesics(graph, chosen, dtype)
+        self.geodesics_ = geodesics(graph, chosen, dtype)
         among = self.geodesics_ if count == len(repeats) else self.geodesics_[chosen]
         self.check_distances(among)
         scaling = self._scaling(among, repeats.astype(float))
@@ -123,13 +123,3 @@ class Isomap(NeighbourMethod, ScalingMethod):
             way += first_step[:, None]
             np.minimum(shortest, way, out=shortest)
         return shortest
-
-
-def _geodesics(graph: Array, landmarks: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    """Points by landmarks."""
-    from scipy.sparse.csgraph import dijkstra
-
-    found, graph = np.empty((graph.shape[0], len(landmarks)), dtype), both_ways(graph)
-    for span in spans(len(landmarks), tile_rows(graph.shape[0], 1 << 21)):
-        found[:, span] = dijkstra(graph, indices=landmarks[span]).T
-    return found

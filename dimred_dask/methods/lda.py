@@ -15,9 +15,10 @@ from dimred_dask.errors import InputError
 from dimred_dask.methods.base import Plan
 from dimred_dask.methods.linear_method import LinearMethod
 from dimred_dask.methods.parameters import Components
+from dimred_dask.methods.solvers import SQUARE_IS_CHEAP, is_wide
 from dimred_dask.methods.solvers.covariance import scatter_footprint
 from dimred_dask.methods.solvers.discriminant import directions_of, wide_directions
-from dimred_dask.methods.solvers.spectrum import is_wide, spectrum_plan
+from dimred_dask.methods.solvers.spectrum import spectrum_plan
 from dimred_dask.methods.supervised import (
     LIKELY_CLASSES,
     Discriminant,
@@ -30,7 +31,7 @@ from dimred_dask.numerics.discriminants import Discriminants
 from dimred_dask.numerics.eigen import signs
 from dimred_dask.numerics.labels import encode
 
-_WIDEST_SCATTER = 2560
+_WIDEST_SCATTER = SQUARE_IS_CHEAP["cpu"]
 
 
 @dataclass(eq=False, repr=False)

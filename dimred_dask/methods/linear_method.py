@@ -17,6 +17,8 @@ _FLOAT32_CANCELLATION = 1e4  # in variance, so that a score is off by about 1e-5
 class LinearMethod(Method):
     """The scores are `(x - mean_) @ scalings_`."""
 
+    is_linear = True
+
     def adopt_map(
         self, mean: np.ndarray, scalings: np.ndarray, variance: np.ndarray, spread: Array
     ) -> None:

@@ -24,10 +24,8 @@ from dimred_dask.numerics.arrays import (
     is_sparse,
     on_gpu,
     score_dtype,
-    sparse_tile_rows,
-    tile_rows,
 )
-from dimred_dask.numerics.centring import Centred, projected, rebuilt
+from dimred_dask.numerics.centring import Centred, projected, projection_rows, rebuilt
 from dimred_dask.numerics.eigen import signs
 from dimred_dask.numerics.moments import DIAGONAL, FLOAT64, QR, Moments
 from dimred_dask.numerics.precision import EPS, amplification, rounding_residual
@@ -67,7 +65,7 @@ class PCA(Method):
     name = "pca"
     uses = frozenset({"weights", "feature_weights"})
     offers = frozenset({"reconstruction", "reconstruction_error", "t2"})
-    has_gpu_path = True
+    has_gpu_path = is_linear = True
 
     n_components: Components = "all"
     _: KW_ONLY
@@ -162,7 +160,9 @@ class PCA(Method):
         if "reconstruction_error" in include and spans_all:
             found["reconstruction_error"] = np.zeros_like(found["scores"][:, 0])  # not rounding
         elif "reconstruction_error" in include:
-            errors = by_tiles(self._residual_tile, values, self._tile_rows(values))
+            errors = by_tiles(
+                self._residual_tile, values, projection_rows(values, self.n_components_)
+            )
             found["reconstruction_error"] = errors.astype(found["scores"].dtype)
         return found
 
@@ -194,13 +194,6 @@ class PCA(Method):
         left = tile.explicit()
         left -= scores @ beside(scores, self.components_, scores.dtype)
         return np.einsum("ij,ij->i", left, left)
-
-    def _tile_rows(self, values: Array) -> int:
-        if is_sparse(values):
-            return sparse_tile_rows(values)
-        # A tile that stays in the nearest cache, unless it would be dwarfed by the components.
-        fewest = min(4 * self.n_components_, tile_rows(values.shape[1]))
-        return max(fewest, tile_rows(values.shape[1], 1 << 17, like=values))
 
     def _problem(self, data: Dataset) -> Problem:
         wanted = self.checked_parameters().n_components

@@ -106,6 +106,8 @@ class UnmixingMethod(Method):
         return self.principal().reconstruct(_times(scores, self.remixing_))
 
     def outputs(self, values: Array, include: Collection[str]) -> dict[str, Array]:
+        if not include:
+            return {"scores": self.project(values)}
         found = self.principal().outputs(values, include)  # only the scores depend on the basis
         return found | {"scores": _times(found["scores"], self.unmixing_.T)}
 

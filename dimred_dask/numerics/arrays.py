@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -62,6 +63,31 @@ def stack(parts: Sequence[Array], axis: int = 0) -> Array:
         join = sparse.hstack if axis else sparse.vstack
         return join([sparse.csr_array(part) for part in parts], format="csr")
     return np.concatenate(parts, axis=axis)
+
+
+def joined(grid: Sequence[Sequence[Array]]) -> Array:
+    """Join lines of dense or sparse tiles."""
+    if len(grid[0]) == 1 or any(is_sparse(tile) for line in grid for tile in line):
+        return stack([stack(line, axis=1) for line in grid])
+    shape = sum(len(line[0]) for line in grid), sum(tile.shape[1] for tile in grid[0])
+    whole = np.empty_like(grid[0][0], shape=shape)
+    for line, top in zip(
+        grid, accumulate((len(line[0]) for line in grid), initial=0), strict=False
+    ):
+        for tile, left in zip(
+            line, accumulate((t.shape[1] for t in line), initial=0), strict=False
+        ):
+            copy_tile(tile, whole[top : top + len(tile), left : left + tile.shape[1]])
+    return whole
+
+
+def copy_tile(tile: np.ndarray, target: np.ndarray) -> None:
+    """`target[...] = tile`. NumPy starts a loop for each row, so short ones move as one item."""
+    size = tile.shape[-1] * tile.itemsize if tile.ndim > 1 else 0
+    whole_rows = 0 < size <= 256 and tile.strides[-1] == target.strides[-1] == tile.itemsize
+    if whole_rows and tile.dtype == target.dtype and not (tile.dtype.hasobject or on_gpu(tile)):
+        tile, target = tile.view(f"V{size}"), target.view(f"V{size}")
+    target[...] = tile
 
 
 def score_dtype(dtype: DTypeLike) -> np.dtype:

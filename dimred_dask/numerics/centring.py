@@ -12,6 +12,7 @@ from dimred_dask.numerics.arrays import (
     beside,
     by_tiles,
     converted,
+    copy_tile,
     dense,
     is_sparse,
     namespace,
@@ -55,32 +56,41 @@ def projected(
     """`((values - mean) * factors) @ matrix`, in tiles. Sparse rows take float64."""
     if is_sparse(values):
         centred = partial(Centred.of, mean=mean, factors=factors, dtype=np.float64)
-        return by_tiles(lambda tile: centred(tile).times(matrix), values, sparse_tile_rows(values))
+        return by_tiles(
+            lambda tile: centred(tile).times(matrix), values, projection_rows(values, 0)
+        )
     xp, (rows, width), count = namespace(values), values.shape, matrix.shape[1]
-    # A tile that stays in the nearest cache, unless it would be dwarfed by the matrix.
-    step = max(min(4 * count, tile_rows(width)), _IN_CACHE // width, 1)
-    step = tile_rows(width, like=values) if on_gpu(values) else step
     matrix = xp.asarray(matrix, dtype, order="C" if rows > 16 * count else "K")
     scores, residual = xp.empty((rows, count), dtype), xp.zeros(width, dtype)
-    for span in spans(rows, step):
+    for span in spans(rows, projection_rows(values, count)):
         tile = Centred.of(values[span], mean, factors, dtype, mean_is_small)
         xp.matmul(tile.values, matrix, out=scores[span])
         residual = tile.residual  # the same for every tile
     return shifted(scores, residual @ matrix, dtype, overwrite=True)
 
 
+def projection_rows(values: Array, count: int) -> int:
+    """Rows in a tile that stays in the nearest cache, unless `count` axes would dwarf it."""
+    width = values.shape[1]
+    if is_sparse(values):
+        return sparse_tile_rows(values)
+    if on_gpu(values):
+        return tile_rows(width, like=values)
+    return max(min(4 * count, tile_rows(width)), _IN_CACHE // width, 1)
+
+
 def rebuilt(scores: Array, patterns: np.ndarray, mean: np.ndarray, dtype: DTypeLike) -> Array:
     """`scores @ patterns + mean`, with the mean to more digits than `dtype` has."""
     rough = mean.astype(dtype)
     count, xp = len(patterns), namespace(scores)
-    if 4 * count > min(len(scores), len(mean)):
+    if 4 * count > min(len(scores), max(len(mean), 64)):
         rows = converted(scores, dtype) @ beside(scores, patterns, dtype)
         if (rough != mean).any():
             shifted(rows, beside(rows, rough - mean), dtype, overwrite=True)
         return shifted(rows, beside(rows, -rough), dtype, overwrite=True)
     # Two more terms in the product cost less than going over its result again.
     terms = xp.ones((len(scores), count + 2), dtype)
-    terms[:, :count] = scores
+    copy_tile(scores, terms[:, :count])
     return terms @ beside(scores, np.vstack([patterns, mean - rough, rough], dtype=dtype))
 
 

@@ -159,7 +159,7 @@ def _of_tile(tile: np.ndarray, codes: np.ndarray, weights: np.ndarray | None) ->
         means = np.empty_like(firsts)
         for number, rows in enumerate(map(slice, starts, starts + counts)):
             tile[rows] -= firsts[number]
-            means[number] = shares[rows] @ tile[rows]
+            means[number] = np.dot(shares[rows], tile[rows])
             tile[rows] -= means[number]
     else:
         tile -= firsts.repeat(counts, axis=0)

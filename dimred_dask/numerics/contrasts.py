@@ -15,8 +15,8 @@ def contrast_sums(values: Array, weights: np.ndarray | None, matrix: np.ndarray,
         slopes, curvatures = _derivatives(matrix @ tile.T, fun)
         if weights is not None:
             slopes *= shares
-        sums[:, :-1] += slopes @ tile
-        sums[:, -1] += curvatures @ shares
+        sums[:, :-1] += np.dot(slopes, tile)  # `@` keeps the GIL for so small a result
+        sums[:, -1] += np.dot(curvatures, shares)
     return to_host(sums)
 
 

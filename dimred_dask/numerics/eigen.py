@@ -11,8 +11,13 @@ _ALL_AT_ONCE = 640
 _ITERATE_FROM = 400
 
 
-def top_eigenpairs(matrix: Array, count: int | None = None) -> tuple[np.ndarray, Array]:
-    """The `count` largest eigenvalues, descending, and their vectors as columns."""
+def top_eigenpairs(
+    matrix: Array, count: int | None = None, residual: float = 1e-9
+) -> tuple[np.ndarray, Array]:
+    """The `count` largest eigenvalues, descending, and their vectors as columns.
+
+    An iteration stops once each pair's residual is this share of its value.
+    """
     size = len(matrix)
     count = size if count is None else min(count, size)
     if size >= _ITERATE_FROM and 20 * (count + 16) <= size:
@@ -20,7 +25,7 @@ def top_eigenpairs(matrix: Array, count: int | None = None) -> tuple[np.ndarray,
         steps = ritz_pairs(lambda block: to_host(matrix @ beside(matrix, block)), start)
         for values, vectors, residuals in islice(steps, size // (2 * start.shape[1])):
             wanted = values[:count]
-            if (residuals[:count] <= np.maximum(1e-9 * wanted, 1e-14 * values[0])).all():
+            if (residuals[:count] <= np.maximum(residual * wanted, 1e-14 * values[0])).all():
                 return wanted, beside(matrix, vectors[:, :count])
     if size <= _ALL_AT_ONCE or 4 * count > size or on_gpu(matrix):
         values, vectors = namespace(matrix).linalg.eigh(matrix)

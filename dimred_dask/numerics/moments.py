@@ -26,7 +26,9 @@ from dimred_dask.numerics.products import (
     add_outer,
     add_products,
     factor_of,
+    product_rows,
     sum_products,
+    weighted_sums,
     work_dtype,
 )
 
@@ -36,6 +38,8 @@ Features = Callable[[Array, np.dtype], Array]
 """Turns dense or CSR rows into a new dense array of the given type."""
 
 _ROWS_FOR_A_SHIFT = 128
+_MARKS = np.arange(1, _ROWS_FOR_A_SHIFT + 1) * (5**0.5 - 1) / 2 % 1
+"""Places from 0 to 1. Even steps could meet the same phase of periodic rows each time."""
 DENSE_IS_FASTER = 0.15
 """The density from which sparse rows are multiplied as dense tiles."""
 
@@ -111,7 +115,7 @@ def moments_of(
         return _of_sparse(values, weights, DIAGONAL if rung == DIAGONAL else FLOAT64)
     with np.errstate(over="ignore", invalid="ignore", under="ignore"):
         moments = _of_tiles(values, weights, rung, features)
-        if rung == FLOAT32 and _out_of_range(moments, tiny_matters=features is None):
+        if rung == FLOAT32 and _needs_float64(moments, tiny_matters=features is None):
             return replace(_of_tiles(values, weights, FLOAT64, features), rung=FLOAT32)
     return moments
 
@@ -126,23 +130,25 @@ def _of_tiles(
     total = float(rows if weights is None else weights.sum())
     roots = None if weights is None else beside(values, np.sqrt(weights), dtype)
     sums = xp.zeros(width)
-    # A tile should stay in cache, but must be deep enough to dwarf the sum of its products.
     widest = max(width, values.shape[1])
-    most = max(1 << 22, 1024 * width)
-    deep = min(max((2 << 20) // dtype.itemsize, 2 * width * widest), most)
-    step = tile_rows(widest, {DIAGONAL: 1 << 17, QR: most}.get(rung, deep), like=values)
+    if rung == QR or (rung == DIAGONAL and widest > 32):
+        step = tile_rows(widest, max(1 << 22, 1024 * width) if rung == QR else 1 << 17, values)
+    else:
+        step = product_rows(widest, dtype, like=values)
+    ones = xp.ones(min(rows, step), dtype)
 
     def tiles() -> Iterator[Array]:
         for span in spans(rows, step):
             tile = read(values[span])
             if moved or roots is not None or tile.dtype != dtype:
                 tile = shifted(tile, shift, dtype, overwrite=features is not None)
-            root = xp.ones(len(tile), dtype) if roots is None else roots[span]
+            root = ones[: len(tile)] if roots is None else roots[span]
             if roots is not None:
                 tile *= root[:, None]
-            sums[:] += np.dot(root, tile)
+            sums[:] += weighted_sums(root, tile)
             # Eliminating a first column of ones is what centres a QR factor.
             yield np.concatenate([root[:, None], tile], axis=1) if rung == QR else tile
+            del tile  # so that the next takes its memory, which is in cache
 
     products = sum_products(tiles(), rung)
     offset = sums / total
@@ -157,29 +163,33 @@ def _spread_rows(rows: int, weights: np.ndarray | None, rung: str) -> np.ndarray
     """A few rows from all over the block, each as often as its weight makes likely."""
     # Wide blocks have few rows, and squares in float64 have digits to spare.
     count = _ROWS_FOR_A_SHIFT // 8 if rung == DIAGONAL else _ROWS_FOR_A_SHIFT
+    marks = _MARKS[:count]
     if weights is None:
-        return slice(None, None, max(1, rows // count))
-    marks = (np.arange(count) + 0.5) / count
+        return slice(None) if rows <= count else (marks * rows).astype(np.intp)
     return np.cumsum(weights).searchsorted(marks * weights.sum())
 
 
 def _shift(few: Array, dtype: np.dtype) -> Array:
     """A point near the mean of these rows, or zero if the mean is near that already."""
     xp, exact = namespace(few), np.can_cast(few.dtype, dtype)
-    first = few[0].astype(np.float64)
-    few = few - first
-    mean, deviation = first + few.mean(axis=0), few.std(axis=0)
+    one, two, three = (few[at].astype(np.float64) for at in (0, len(few) // 2, -1))
+    usual = np.clip(one, np.minimum(two, three), np.maximum(two, three))  # their median
+    few = few - usual
+    mean, deviation = usual + few.mean(axis=0), few.std(axis=0)
     if (np.abs(mean) <= deviation / 2).all():
         return xp.zeros_like(mean)
     # On a coarse binary grid, counts and 0/1 data subtract and multiply without rounding.
     grid = np.exp2(np.floor(np.log2(np.where(deviation > 0, deviation, 1.0))) - 2)
-    shift = np.where(deviation > 0, np.rint(mean / grid) * grid, first)
+    # A rare spike among these few rows moves their mean far more than it moves that of all.
+    shift = np.where(np.abs(mean - usual) > deviation / 8, np.rint(mean / grid) * grid, usual)
     return shift.astype(dtype) if exact else shift
 
 
-def _out_of_range(moments: Moments, tiny_matters: bool) -> bool:
-    """Whether float32 squares overflowed, or vanished in a column that is not constant."""
+def _needs_float64(moments: Moments, tiny_matters: bool) -> bool:
+    """Whether float32 squares overflowed, vanished, or were taken about a point far off centre."""
     squares = moments.squares
+    if (moments.weight * moments.offset**2 > 2 * squares + 1e-28 * moments.weight).any():
+        return True
     vanished = (squares < 1e-28 * moments.weight) & ((squares > 0) | (moments.offset != 0))
     tiny_scale = (np.abs(moments.origin) < 1e-7) & (moments.origin != 0) & (squares == 0)
     return bool(not np.isfinite(squares).all() or (tiny_matters and (vanished | tiny_scale).any()))

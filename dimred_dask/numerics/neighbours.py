@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from hashlib import blake2b
 from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
+from threadpoolctl import ThreadpoolController
 
 from dimred_dask.numerics.arrays import (
     Array,
@@ -93,7 +94,6 @@ def _ask_tree(tree: Any, values: np.ndarray, count: int, threads: int) -> np.nda
 class _BlasSearch:
     def __init__(self, points: Array) -> None:
         from sklearn.neighbors import NearestNeighbors
-        from threadpoolctl import ThreadpoolController
 
         # Unlike the mean, the median keeps whole numbers exact, and so their ties.
         few = points[:: max(1, points.shape[0] // 16)]
@@ -101,12 +101,11 @@ class _BlasSearch:
         self.finder = NearestNeighbors(algorithm="brute").fit(self._centred(points))
         # For sparse rows it holds all of a tile's distances, and for dense ones only the nearest.
         self.step = tile_rows(points.shape[0 if is_sparse(points) else 1], 1 << 21)
-        self.openmp = ThreadpoolController().select(user_api="openmp")
 
     def __call__(self, values: Array, count: int, threads: int) -> np.ndarray:
         if values.shape[0] * self.finder.n_samples_fit_ < _PAIRS_WORTH_THREADS:
             threads = 1
-        with self.openmp.limit(limits=threads):  # it holds for the calling thread alone
+        with _openmp().limit(limits=threads):  # it holds for the calling thread alone
             parts = [
                 self.finder.kneighbors(self._centred(values[span]), count, return_distance=False)
                 for span in spans(values.shape[0], self.step)
@@ -117,6 +116,12 @@ class _BlasSearch:
         if self.centre is None:
             return compact_csr(values)
         return np.subtract(values, self.centre, order="C")
+
+
+@cache
+def _openmp() -> ThreadpoolController:
+    """Once scikit-learn has loaded it."""
+    return ThreadpoolController().select(user_api="openmp")
 
 
 def is_a_point(distances: np.ndarray) -> np.ndarray:
@@ -145,14 +150,6 @@ def graph_of(cells: np.ndarray, positions: np.ndarray) -> csr_array:
     rows, count = positions.shape
     where = positions.astype(np.int32).ravel(), np.arange(rows + 1, dtype=np.int32) * count
     return csr_array((cells.ravel(), *where), shape=(rows, rows))
-
-
-def both_ways(graph: csr_array) -> csr_array:
-    """Each edge once in each direction, which is quicker to search. A zero stays an edge."""
-    cells = graph.tocoo()
-    starts, ends = np.r_[cells.row, cells.col], np.r_[cells.col, cells.row]
-    once = np.unique(starts.astype(np.int64) * graph.shape[0] + ends, return_index=True)[1]
-    return csr_array((np.tile(cells.data, 2)[once], (starts[once], ends[once])), graph.shape)
 
 
 def parts_of(graph: csr_array) -> np.ndarray:

@@ -20,6 +20,11 @@ def tolerance(dtype: DTypeLike) -> float:
     return 1e-9 if is_double(dtype) else 1e-4
 
 
+def residual_for(rung: str) -> float:
+    """The relative residual at which an eigenpair is as exact as a scatter summed on `rung`."""
+    return 1e-6 if rung == FLOAT32 else 1e-9
+
+
 def float64_range(dtype: DTypeLike) -> float:
     """How far below the largest eigenvalue float64 products keep the promise."""
     return 1e6 if is_double(dtype) else 1e10

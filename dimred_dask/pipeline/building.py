@@ -31,8 +31,7 @@ def build(job: Job, draft: Draft) -> dict[str, Any]:
     )
     if not data.shape[0]:
         raise InputError(f"The input has no rows: {job.inputs.files[0].name} is empty.")
-    if schedule(job, data).remembered:
-        data = remembering(data)
+    data = remembering(data, schedule(job, data).remembered)
     source, done, chosen = data, 0, {}
     if options := job.config.sections.cross_validate:
         chosen["cross_validation"] = cross_validate(draft, steps, data, options)

@@ -1,12 +1,13 @@
 """What a job makes of each block of rows, and the arrays that take it."""
 
 import math
+import sys
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
-from dimred_dask.engine.dataset import Block, Dataset, is_present
+from dimred_dask.engine.dataset import Block, Check, Dataset, is_present, no_check
 from dimred_dask.engine.runtime import Footprint, using
 from dimred_dask.methods.base import Method, refuse_overflow
 from dimred_dask.numerics.arrays import score_dtype, to_host
@@ -15,12 +16,14 @@ from dimred_dask.sources import in_input_units
 from dimred_dask.store.arrays import TEXT, StoredArray, StoredMatrix, blank, stored_dtype
 from dimred_dask.store.draft import Draft
 from dimred_dask.store.locations import Location
-from dimred_dask.store.rows import LARGEST_CHUNK, chunk_rows, write_rows
+from dimred_dask.store.rows import chunk_rows, rows_at_once, write_rows
 
 CARRIED = ("ids", "labels")
 DROPPED = "dropped"
 _AXES = {"scores": ("sample", "component"), "reconstruction": ("sample", "feature")}
-_TEXT_BYTES = 32
+LIKELY_TEXT_BYTES = 96
+"""Of an id or a label, as a Python string. A plan reads none; the writing looks at the first."""
+_TEXT_SAMPLE = 1000
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,7 @@ class Projection:
     """Rows above these are counted."""
     dtypes: dict[str, np.dtype] = field(default_factory=dict)
     """Those of the stored arrays, which in an append may be narrower than the new rows'."""
+    check: Check = no_check
 
     @cached_property
     def _asked_of_last(self) -> set[str]:
@@ -53,7 +57,7 @@ class Projection:
                 found[name] = to_host(values).astype(
                     self.dtypes.get(name, values.dtype), copy=False
                 )
-                refuse_overflow(rows, name, found[name])
+                refuse_overflow(rows, self.check, name, found[name])
         counts = {name: count_above(found[name], limit) for name, limit in self.limits.items()}
         counts[DROPPED] = tile.stop - tile.start - rows.values.shape[0]
         entries = {}
@@ -76,11 +80,14 @@ class Projection:
         offset: int = 0,
     ) -> dict[str, int]:
         parts = [step.projection_footprint(data, step.n_components_) for step in self.steps]
-        widths = [math.prod(array.shape[1:]) for array in arrays.values()]
+        sizes = [_entry_bytes(data, name, a.shape[1:], a.dtype) for name, a in arrays.items()]
         floats = {name: array.dtype for name, array in arrays.items() if array.dtype.kind == "f"}
-        produce = replace(self.for_tasks(), dtypes=floats)
-        with using(footprint=writing_footprint(data, parts, widths)):
-            return write_rows(draft, phase, data, produce, arrays, offset)
+        check: Check = no_check
+        if self.done == len(self.steps) - 1 and self._asked_of_last <= {"t2"}:
+            data, check = self.steps[-1].deferring_check(data)
+        produce = replace(self.for_tasks(), dtypes=floats, check=check)
+        with using(footprint=writing_footprint(data, parts, sizes)):
+            return write_rows(draft, phase, data, produce, arrays, sizes, offset)
 
     def layout(self, data: Dataset, folder: Location, will_grow: bool) -> dict[str, StoredArray]:
         first, last = self.steps[0], self.steps[-1]
@@ -116,8 +123,7 @@ def row_array(
     """An array with an entry for each row of `data`, chunked to suit its blocks."""
     dtype = stored_dtype(score_dtype(data.dtype) if dtype is None else np.dtype(dtype))
     entry_shape = tuple(map(int, entry_shape))
-    entry_bytes = math.prod(entry_shape) * (_TEXT_BYTES if dtype == TEXT else dtype.itemsize)
-    rows = chunk_rows(data, entry_bytes, will_grow)
+    rows = chunk_rows(data, _entry_bytes(data, location.name, entry_shape, dtype), will_grow)
     axes = _AXES.get(location.name, ("sample",))
     return StoredArray(location, (int(data.shape[0]), *entry_shape), dtype, rows, axes)
 
@@ -128,13 +134,19 @@ def stored_scores(scores: Dataset, array: StoredArray, has_gaps: bool = True) ->
     return stored.where(is_present) if has_gaps else stored
 
 
-def writing_footprint(data: Dataset, parts: list[Footprint], widths: list[int]) -> Footprint:
-    """Of a pass that applies steps with these footprints, and writes arrays of these widths."""
-    sizes = [data.block_rows * width * score_dtype(data.dtype).itemsize for width in widths]
-    tile = sum(min(size, LARGEST_CHUNK) for size in sizes)
-    ragged = sum(2 * min(size, 4 << 20) for size in sizes)
+def writing_footprint(data: Dataset, parts: list[Footprint], entries: list[int]) -> Footprint:
+    """Of a pass that applies steps with these footprints, and writes entries of these bytes."""
+    tile = sum(entries) * rows_at_once(data, entries)
+    ragged = sum(2 * min(data.block_rows * size, 4 << 20) for size in entries)
     task = max((part.task for part in parts), default=0) + 3 * tile
     return Footprint(task=task, summary=ragged, held=sum(part.held for part in parts))
+
+
+def _entry_bytes(data: Dataset, name: str, shape: tuple[int, ...], dtype: np.dtype) -> int:
+    if dtype != TEXT:
+        return math.prod(shape) * dtype.itemsize
+    first = getattr(data, name)[0 : min(_TEXT_SAMPLE, data.shape[0])] if name in CARRIED else []
+    return max(LIKELY_TEXT_BYTES, sum(map(sys.getsizeof, first)) // max(1, len(first)))
 
 
 def _rows_of(block: Block, tile: slice) -> Block:

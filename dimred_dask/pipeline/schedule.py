@@ -7,13 +7,21 @@ import numpy as np
 
 from dimred_dask.engine.budget import budget, peak_bytes, reserve, tasks_at_once
 from dimred_dask.engine.dataset import Dataset
-from dimred_dask.engine.holding import remembered_bytes
+from dimred_dask.engine.holding import worth_remembering
 from dimred_dask.engine.runtime import Footprint
 from dimred_dask.methods.base import Plan
+from dimred_dask.numerics.arrays import score_dtype
 from dimred_dask.pipeline.cross_validation import plan_choice
 from dimred_dask.pipeline.fitting import planned, with_components
 from dimred_dask.pipeline.identity import Job
-from dimred_dask.pipeline.projection import row_array, stored_scores, writing_footprint
+from dimred_dask.pipeline.limits import MONITORED
+from dimred_dask.pipeline.projection import (
+    CARRIED,
+    LIKELY_TEXT_BYTES,
+    row_array,
+    stored_scores,
+    writing_footprint,
+)
 from dimred_dask.store.locations import locate
 
 
@@ -30,9 +38,11 @@ class Schedule:
 
     @property
     def remembered(self) -> int:
-        """Bytes of input kept from the fit for the projection, if that holds up no task."""
-        size = remembered_bytes(self.loads[0][0]) if self.plans[0] else 0
-        return size if size + self._working_bytes <= budget() else 0
+        """Bytes of input that are kept from pass to pass, in what the tasks leave of the budget."""
+        if self.plans[0] is None:
+            return 0
+        passes = 1 + self.plans[0].passes + (self.choice.passes if self.choice else 0)
+        return worth_remembering(self.loads[0][0], passes, budget() - self._working_bytes)
 
     @property
     def peak(self) -> int:
@@ -75,8 +85,11 @@ def schedule(job: Job, data: Dataset) -> Schedule:
             parts[-1] = replace(parts[-1], held=parts[-1].held + 2 * state_bytes(step.state))
         scores = given.map(np.asarray, widths[-1], given.dtype)
         given = stored_scores(scores, row_array(scores, locate("scores"), (widths[-1],)))
-    written = [*widths, *(data.shape[1] if "reconstruction" in wanted.include else 4, 8)]
-    loads.append((data, writing_footprint(data, parts, written)))
+    cells = [max(widths), *(data.shape[1] if n == "reconstruction" else 1 for n in wanted.include)]
+    cells += [1] * len(MONITORED) * bool(wanted.limits)
+    sizes = [count * score_dtype(data.dtype).itemsize for count in cells]
+    sizes += [LIKELY_TEXT_BYTES for name in CARRIED if getattr(data, name) is not None]
+    loads.append((data, writing_footprint(data, parts, sizes)))
     reserve(max(peak_bytes(*load, 1) for load in loads))  # so that one figure does for all passes
     return Schedule(plans, widths, loads, choice)
 

@@ -20,6 +20,7 @@ class Stacked(Matrix):
         self.shape = int(self.starts[-1]), parts[0].shape[1]
         self.dtype = np.result_type(*{part.dtype for part in parts})
         self.remote = any(part.remote for part in parts)
+        self.decodes = any(part.decodes for part in parts)
         if densities := [part.density for part in parts if part.density is not None]:
             self.density = max(densities) if len(densities) == len(parts) else 1.0
         if any(part.row_edges is not None for part in parts):

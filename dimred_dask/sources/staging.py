@@ -18,7 +18,7 @@ Result = TypeVar("Result")
 class _Jobs(Matrix):
     """A matrix with no values, whose row numbers are the numbers of jobs."""
 
-    shape, dtype = (0, 1), np.dtype(np.uint8)
+    shape, dtype, may_wait = (0, 1), np.dtype(np.uint8), False
 
     def read(self, rows: slice, columns: slice = ALL) -> None:
         return None

@@ -8,13 +8,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from secrets import token_hex
-from typing import Any, Self
+from typing import Any, BinaryIO, Self
 
 from dimred_dask.store.locations import Buffer, Entry, Location
 
 PARTIAL = ".partial"
 """The end of a file's name until it is whole."""
 _ABSENT = (FileNotFoundError, NotADirectoryError)
+_WORTH_A_SYNC = 1 << 19
 _SYNCS_AT_ONCE = 16  # a file system commits waiting syncs together
 
 
@@ -77,6 +78,8 @@ class Disk(Location):
         try:
             with open(partial, "wb") as file:
                 file.writelines(parts)
+                if file.tell() >= _WORTH_A_SYNC:
+                    _write_through(file)
             if durable:
                 sync(partial)
             os.replace(partial, self.path)
@@ -124,6 +127,14 @@ def sync(path: str) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def _write_through(file: BinaryIO) -> None:
+    """Results that pile up in the page cache push out the input, and are all synced at the end."""
+    if hasattr(os, "posix_fadvise"):
+        file.flush()
+        os.fdatasync(file.fileno())
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def _make_folders(path: str) -> list[str]:

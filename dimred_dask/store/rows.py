@@ -4,7 +4,6 @@ A task writes the chunks that it wholly covers. The rows left over are its summa
 joins and writes those. So each chunk has one writer, and a checkpoint of the pass resumes it.
 """
 
-import math
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -21,7 +20,7 @@ from dimred_dask.store.checkpoints import Checkpoints
 from dimred_dask.store.draft import Draft
 from dimred_dask.store.locks import Fence
 
-SMALLEST_CHUNK, USUAL_CHUNK, LARGEST_CHUNK = 32 << 10, 1 << 20, 32 << 20
+SMALLEST_CHUNK, USUAL_CHUNK, LARGEST_CHUNK = 32 << 10, 1 << 20, 16 << 20
 
 Produce = Callable[[Block, slice], tuple[dict[str, np.ndarray], dict[str, int]]]
 """Gives each array's entries for some rows of a block, and counts to add up."""
@@ -43,6 +42,11 @@ def chunk_rows(data: Dataset, row_bytes: int, will_grow: bool) -> int:
     if will_grow or data.shape[0] * row_bytes > 64 * USUAL_CHUNK:
         size = max(size, USUAL_CHUNK)
     return max(1, size // row_bytes)
+
+
+def rows_at_once(data: Dataset, entry_bytes: list[int]) -> int:
+    """How many of a block's rows are made and written together, given each array's entry size."""
+    return max(1, min(data.block_rows, LARGEST_CHUNK // max(entry_bytes, default=1)))
 
 
 @dataclass(frozen=True)
@@ -129,13 +133,14 @@ def write_rows(
     data: Dataset,
     produce: Produce,
     arrays: dict[str, StoredArray],
+    entry_bytes: list[int],
     offset: int = 0,
 ) -> dict[str, int]:
     """Write the rows of `data` from row `offset` of each array, durably, and return the counts."""
-    widest = max(arrays.values(), key=lambda array: math.prod(array.shape[1:]), default=None)
-    tile = data.block_rows
-    if widest and tile * math.prod(widest.shape[1:]) * widest.dtype.itemsize > LARGEST_CHUNK:
-        tile = widest.chunk_rows
+    tile = rows_at_once(data, entry_bytes)
+    if tile < data.block_rows:  # whole chunks of the widest array leave no rows to join
+        widest = list(arrays.values())[int(np.argmax(entry_bytes))]
+        tile = tile - tile % widest.chunk_rows or tile
     # This process cannot flush what another node has written.
     on_cluster = active_client() is not None
     writer = _Writer(arrays, produce, offset, tile, draft.space.lock.fence, on_cluster)

@@ -1,6 +1,6 @@
 import threading
 from dataclasses import replace
-from unittest.mock import Mock
+from unittest.mock import Mock, patch
 
 import dask.array as da
 import numpy as np
@@ -8,7 +8,7 @@ import pytest
 from scipy import sparse
 
 from dimred_dask import PCA, InputError, KernelPCA
-from dimred_dask.engine import budget, holding, scratch
+from dimred_dask.engine import budget, holding, scratch, tasks
 from dimred_dask.engine.dataset import Dataset
 from dimred_dask.engine.lazy import DaskMatrix
 from dimred_dask.engine.matrix import ALL, InMemory, regular_edges
@@ -33,7 +33,7 @@ class Stored(InMemory):
     def read(self, rows, columns=ALL):
         values = super().read(rows, columns)
         self.reads.append(values.shape)
-        return values
+        return values.copy()
 
     transposed = InMemory.__base__.transposed
 
@@ -136,8 +136,36 @@ def test_held_data_is_computed_once_and_scratch_is_deleted(room, monkeypatch, tm
 
 def test_a_small_input_is_decoded_once():
     matrix = Stored(ROWS, (3000, 12))
-    collect(PCA(2).learn(holding.remembering(Dataset(matrix))))
+    collect(PCA(2).learn(holding.remembering(Dataset(matrix), ROWS.nbytes)))
     assert len(matrix.reads) == 3
+
+
+@pytest.mark.parametrize("solver", ["gram", "krylov"])
+def test_what_fits_of_a_wide_input_is_decoded_once_and_changes_no_byte(solver):
+    rows, found = decaying((60, 9000), dtype=np.float32), []
+    for room in (0, 0.4 * rows.nbytes, rows.nbytes):
+        matrix = Stored(rows, (60, 3000))
+        scores = collect(PCA(2, solver=solver).learn(holding.remembering(Dataset(matrix), room)))
+        found.append((scores.tobytes(), len(matrix.reads)))
+    (same,), passes = {scores for scores, _ in found}, found[0][1] // 3
+    assert same and [reads for _, reads in found] == [3 * passes, 2 * passes + 1, 3]
+
+
+def test_further_threads_read_only_while_storage_keeps_them_waiting():
+    class Slow(Stored):
+        def read(self, rows, columns=ALL):
+            threading.Event().wait(self.seconds)
+            return super().read(rows, columns)
+
+    def threads(seconds):
+        matrix = Slow(np.ones((2048 * 6, 1)), (2048, 1))
+        matrix.seconds = seconds
+        with using(workers=2):
+            return reduce(Dataset(matrix), lambda _: {threading.get_ident()}, set.union, title="")
+
+    assert len(threads(0.1)) == 3
+    with patch.object(tasks, "_MOMENT", np.inf):
+        assert len(threads(0.02)) == 2
 
 
 def test_a_sample_depends_on_row_numbers_alone():

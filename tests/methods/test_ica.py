@@ -74,7 +74,7 @@ def test_the_outputs_that_do_not_depend_on_the_basis_are_pcas():
     assert_allclose(model.outputs_of_scores(found["scores"], {"t2"})["t2"], expected["t2"])
 
 
-def test_the_input_is_read_twice_however_many_iterations():
+def test_the_input_is_read_twice_however_many_iterations(never_held):
     reads = []
 
     def read(start):

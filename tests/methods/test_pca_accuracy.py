@@ -1,5 +1,7 @@
 """The accuracy promise, for every solver and every rung of the ladder."""
 
+from unittest.mock import patch
+
 import dask.array as da
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ from scipy import sparse
 from sklearn.datasets import load_wine
 
 from dimred_dask import PCA, InputError
+from dimred_dask.engine import lazy
 from dimred_dask.engine.runtime import using
 from dimred_dask.methods.solvers import covariance, krylov
 from tests.oracles import assert_promise, centred, cuts, decaying, sparse_blocks, with_spectrum
@@ -92,7 +95,8 @@ def test_any_data_in_any_chunks(
     spectrum = shape[0] ** 0.5 * np.logspace(0, -decades, min(rank, *shape))
     rows = with_spectrum(shape, spectrum * scale, rank, dtype, offset * scale)
     chunks = data.draw(cuts(shape[0], 3)), data.draw(cuts(shape[1], 1))
-    model = PCA(wanted, standardize=standardize, solver=solver).fit(da.from_array(rows, chunks))
+    with patch.object(lazy, "room", return_value=data.draw(st.sampled_from([0, 10**9]))):
+        model = PCA(wanted, standardize=standardize, solver=solver).fit(da.from_array(rows, chunks))
     assert_promise(model, rows, standardize)
     if isinstance(wanted, float):
         assert model.explained_variance_ratio_[:-1].sum() < wanted
@@ -159,6 +163,8 @@ def test_sparse_input_with_an_offset_column(solver, standardize, shape):
     [
         ((10**6, 512), 32, "covariance"),
         ((20, 100_000), 5, "gram"),
+        ((2000, 3000), 5, "krylov"),
+        ((2000, 300_000), 5, "gram"),
         ((50_000, 10_000), 32, "krylov"),
         ((4000, 120_000), 32, "krylov"),
         ((50_000, 4000), "all", "covariance"),

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from dimred_dask.numerics.arrays import converted, halves_are_finite
+from dimred_dask.numerics.arrays import converted, halves_are_finite, joined
 from dimred_dask.numerics.centring import rebuilt, shifted
 
 HALVES = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
@@ -38,3 +38,11 @@ def test_rebuilt_rows_are_rounded_once_whatever_their_mean(rows):
     found = rebuilt(scores, patterns, mean, np.float32)
     error = np.abs(found - (scores.astype(float) @ patterns + mean)) / np.spacing(found)
     assert found.dtype == np.float32 and error.max() < 0.51
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("dtype", ["u1", "f2", "f8"])
+def test_tiles_are_joined_as_numpy_joins_them(order, dtype):
+    whole = np.arange(9 * 50).reshape(9, 50).astype(dtype, order)
+    grid = [np.hsplit(line, [1, 4]) for line in np.vsplit(whole, [1, 7])]
+    np.testing.assert_array_equal(joined(grid), np.block(grid), strict=True)

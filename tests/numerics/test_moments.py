@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
+from dimred_dask.numerics import moments
 from dimred_dask.numerics.moments import DIAGONAL, FLOAT32, FLOAT64, QR, moments_of
 from tests.oracles import centred, cuts
 
@@ -53,3 +54,22 @@ def test_float32_products_neither_overflow_nor_vanish(scale):
     rows = (np.random.default_rng(2).standard_normal((500, 3)) * [1, scale, 1]).astype(np.float32)
     exact = (centred(rows) ** 2).sum(axis=0)
     np.testing.assert_allclose(moments_of(rows, rung=FLOAT32).squares, exact, rtol=1e-5)
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("rows", [4096, 3 * 4096, 70_001])
+def test_tall_narrow_tiles_keep_their_float32_sums_short(rows, order):
+    values = np.resize(
+        np.float32([[0.1, 1.3, 0.7], [-0.7, 0.9, -0.3], [0.3, 1.1, -0.1]]), (rows, 3)
+    )
+    found = moments_of(values.copy(order), rung=FLOAT32)
+    np.testing.assert_allclose(found.scatter, centred(values).T @ centred(values), rtol=2e-5)
+
+
+@pytest.mark.parametrize("misled", ["by a period", "by every row that it looks at"])
+def test_spikes_that_mislead_the_shift_cost_no_accuracy(misled):
+    values = np.random.default_rng(0).standard_normal((128_000, 2)).astype(np.float32)
+    looked_at = moments._spread_rows(len(values), None, FLOAT32)
+    values[slice(None, None, 1000) if misled == "by a period" else looked_at] = 1000.1
+    found = moments_of(values, rung=FLOAT32)
+    np.testing.assert_allclose(found.scatter, centred(values).T @ centred(values), rtol=5e-6)

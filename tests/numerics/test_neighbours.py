@@ -5,9 +5,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from scipy.sparse.csgraph import floyd_warshall
 from scipy.spatial.distance import cdist
 
-from dimred_dask.numerics.neighbours import NeighbourIndex, distinct_rows
+from dimred_dask.numerics.geodesics import geodesics
+from dimred_dask.numerics.neighbours import NeighbourIndex, distinct_rows, graph_of
 
 forms = st.sampled_from([np.asarray, sparse.csr_array])
 
@@ -26,3 +28,11 @@ def test_the_nearest_are_found_and_no_point_is_its_own(seed, width, count, form)
 def test_distinct_rows(form):
     first, repeats = distinct_rows(form(np.array([[1, 0], [0, 0], [1, -0.0], [0, 1], [1, 0]])))
     assert_array_equal([first, repeats], [[0, 1, 3], [3, 1, 1]])
+
+
+@given(st.integers(0, 99), st.sampled_from([1, 2, 9]), st.integers(1, 6), st.sampled_from([7, 60]))
+def test_geodesics_are_those_of_floyd_and_warshall(seed, width, count, landmarks):
+    points = np.random.default_rng(seed).random((60, width))
+    graph = graph_of(*NeighbourIndex(points).among_themselves(count))
+    expected = floyd_warshall(graph, directed=False)[:, :landmarks]
+    assert_allclose(geodesics(graph, np.arange(landmarks), np.dtype(float)), expected)

@@ -7,7 +7,7 @@ import xarray
 import zarr
 
 from dimred_dask import InputError, RunError, open_result, run
-from dimred_dask.pipeline import appending
+from dimred_dask.pipeline import ledger
 from tests import jobs
 from tests.jobs import files_in, job, shard, stored, svd_scores
 
@@ -95,9 +95,9 @@ def test_a_growing_zarr_costs_only_its_new_rows(monkeypatch):
     array = zarr.create_array("in", data=first, chunks=(1000, 6))
     run(NIGHTLY)
     array.append(more)
-    checked, scored = [], appending._scored
+    checked, scored = [], ledger._scored
     monkeypatch.setattr(
-        appending, "_scored", lambda *a: (checked.append(len(a[1].rows)), scored(*a))[1]
+        ledger, "_scored", lambda *a: (checked.append(len(a[1].rows)), scored(*a))[1]
     )
     record = run(NIGHTLY).record
     assert 0 < sum(checked) < 1500

@@ -77,7 +77,7 @@ def test_pca_equals_scikit_learn(learner, form):
 
 
 @pytest.mark.parametrize(("model", "passes"), [(PCA(), 2), (KernelPCA(n_landmarks=20), 3)])
-def test_one_pass_fits_every_fold_and_one_scores_every_candidate(model, passes):
+def test_one_pass_fits_every_fold_and_one_scores_every_candidate(model, passes, never_held):
     reads = []
     read = dask.delayed(lambda start: reads.append(start) or ROWS[start : start + 200])
     blocks = [da.from_delayed(read(start), (200, 8), float) for start in (0, 200, 400)]

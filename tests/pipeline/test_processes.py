@@ -22,6 +22,7 @@ STALLING = """if True:
     import itertools, pathlib, sys, time
     from dimred_dask.cli import main
     from dimred_dask.engine.dataset import Dataset
+    from dimred_dask.engine.matrix import Matrix
     from dimred_dask.engine.runtime import current, using
 
     seconds, title, block = float(sys.argv[1]), sys.argv[2], Dataset.block
@@ -33,7 +34,7 @@ STALLING = """if True:
             time.sleep(60)
         return block(self, span, stored)
 
-    Dataset.block = stalling
+    Dataset.block, Matrix.may_wait = stalling, False  # all on the thread that has the runtime
     with using(checkpoint_seconds=seconds):
         sys.exit(main(["run", "job.yaml", "--set", "compute.workers=1"]))
 """

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from sklearn import decomposition
 
 from dimred_dask import InputError, RunError, load, run
-from dimred_dask.pipeline import building, limits, projection
+from dimred_dask.pipeline import building, limits
 from dimred_dask.store import rows
 from tests import jobs
 from tests.jobs import files_in, job, shard, stored, svd_scores
@@ -187,8 +187,7 @@ def test_input_that_changes_under_the_job_is_not_published(values, monkeypatch):
 
 
 def test_included_arrays_and_limits_with_dropped_rows(monkeypatch):
-    for module in (rows, projection):
-        monkeypatch.setattr(module, "LARGEST_CHUNK", 40_000)  # a block is written in several tiles
+    monkeypatch.setattr(rows, "LARGEST_CHUNK", 40_000)  # a block is written in several tiles
     values = jobs.rows(5000)
     values[[0, 1500, 2048, 4999], 1] = np.nan
     shard("x.npy", values)

@@ -35,7 +35,8 @@ def write(output, values, lengths, chunk, offset=0):
         place, dtype = space.output / "ids", stored_dtype(values.dtype)
         array = draft.add_rows("ids", StoredArray(place, values.shape, dtype, chunk, dims))
         with using(workers=2, client=None):
-            counts = write_rows(draft, "write", in_blocks(lengths), produce, {"ids": array}, offset)
+            data = in_blocks(lengths)
+            counts = write_rows(draft, "write", data, produce, {"ids": array}, [16], offset)
         assert counts == {"rows": sum(lengths)}
         return draft.commit(
             {**RECORD, "identity": str(offset), "rows": len(values), "arrays": ["ids"]}
@@ -86,6 +87,6 @@ def test_zarr_and_xarray_read_every_type(tmp_path, values):
 
 def test_chunks_follow_regular_blocks_and_are_never_tiny():
     assert chunk_rows(in_blocks([8192] * 3 + [5]), 128, will_grow=False) == 8192
-    assert chunk_rows(in_blocks([8192] * 3), 8192, will_grow=False) == 4096
+    assert chunk_rows(in_blocks([8192] * 3), 4096, will_grow=False) == 4096
     assert chunk_rows(in_blocks([10] * 3), 8, will_grow=False) * 8 >= 32 << 10
     assert chunk_rows(in_blocks([10] * 3), 8, will_grow=True) * 8 >= 1 << 20

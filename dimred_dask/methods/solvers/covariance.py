@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from dimred_dask.engine.dataset import Block, Dataset
+from dimred_dask.engine.dataset import Block, Check, Dataset, no_check
 from dimred_dask.engine.device import may_use_float32, to_device
 from dimred_dask.engine.runtime import Footprint
 from dimred_dask.engine.sampling import head
@@ -14,10 +14,11 @@ from dimred_dask.methods.solvers.problem import Axes, Problem
 from dimred_dask.numerics.arrays import tile_rows, to_host
 from dimred_dask.numerics.eigen import top_eigenpairs
 from dimred_dask.numerics.moments import DENSE_IS_FASTER, FLOAT32, FLOAT64, QR, Moments, moments_of
-from dimred_dask.numerics.precision import rung_needed, suffices
+from dimred_dask.numerics.precision import residual_for, rung_needed, suffices
 
 _PILOT_ROWS = 2048
-_WORTH_A_PILOT = 4e9  # multiply-adds; below this, float64 is done before a pilot would be
+_WORTH_A_PILOT = 1e9  # multiply-adds; below this, float64 is done before a pilot would be
+_CELL_COST = 100  # of converting and centring one, in the same unit
 
 
 def footprint(data: Dataset, problem: Problem) -> Footprint:
@@ -51,7 +52,10 @@ def climb(data: Dataset, problem: Problem, rung: str, earlier: Moments | None = 
 
 
 def summed(data: Dataset, rung: str) -> Moments | None:
-    moments = reduce(data, partial(_summarise, rung), title=f"covariance ({rung})")
+    # NaN shows in the sums, unless its row has no weight.
+    data, check = data.unchecked() if data.weights is None else (data, no_check)
+    each = partial(_summarise, rung, check)
+    moments = reduce(data.for_light_work(), each, title=f"covariance ({rung})")
     return moments and moments.on_host()
 
 
@@ -68,7 +72,7 @@ def axes_of(moments: Moments | None, problem: Problem) -> Axes:
             scatter = scatter[np.ix_(live, live)]
             scatter *= factors
             scatter *= factors[:, None]
-        values, found = top_eigenpairs(to_device(scatter), problem.most)
+        values, found = top_eigenpairs(to_device(scatter), problem.most, residual_for(moments.rung))
     count = min(problem.count(values, columns), len(values))
     vectors = np.zeros((len(columns.squares), count))
     vectors[live] = to_host(found[:, :count])
@@ -79,11 +83,18 @@ def rung_for(axes: Axes, problem: Problem) -> str:
     return rung_needed(axes.values, axes.vectors, axes.columns.squares, problem.dtype)
 
 
+def few_are_wanted(problem: Problem) -> bool:
+    """Only the top few of a spectrum are likely to be safe in float32."""
+    return 8 * problem.most < min(problem.shape)
+
+
 def _first_rung(data: Dataset, problem: Problem) -> str:
     rows, width = data.shape
-    small = rows * width**2 < _WORTH_A_PILOT or rows < 4 * _PILOT_ROWS
+    small = rows * width * (width + _CELL_COST) < _WORTH_A_PILOT
     if small or not may_use_float32(data) or (data.density or 1) < DENSE_IS_FASTER:
         return FLOAT64
+    if rows < 4 * _PILOT_ROWS:  # a pilot would be much of the pass
+        return FLOAT32 if few_are_wanted(problem) else FLOAT64
     pilot = moments_of(head(data, _PILOT_ROWS), rung=FLOAT32)
     if pilot is None or not pilot.squares.any() or not np.isfinite(pilot.squares).all():
         return FLOAT64
@@ -91,5 +102,9 @@ def _first_rung(data: Dataset, problem: Problem) -> str:
     return FLOAT32 if rung_for(axes_of(pilot, plain), problem) == FLOAT32 else FLOAT64
 
 
-def _summarise(rung: str, block: Block) -> Moments | None:
-    return moments_of(block.values, block.weights, rung)
+def _summarise(rung: str, check: Check, block: Block) -> Moments | None:
+    with np.errstate(invalid="ignore"):
+        moments = moments_of(block.values, block.weights, rung)
+    if moments and not np.isfinite(moments.offset).all():
+        check(block)
+    return moments

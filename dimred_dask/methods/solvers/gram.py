@@ -7,11 +7,11 @@ import numpy as np
 from dimred_dask.engine.dataset import Dataset
 from dimred_dask.engine.device import may_use_float32
 from dimred_dask.engine.runtime import Footprint
-from dimred_dask.methods.solvers.covariance import scatter_footprint
+from dimred_dask.methods.solvers.covariance import few_are_wanted, scatter_footprint
 from dimred_dask.methods.solvers.problem import Axes, Problem
 from dimred_dask.methods.solvers.sides import Features
 from dimred_dask.numerics.eigen import top_eigenpairs
-from dimred_dask.numerics.precision import rung_needed, suffices
+from dimred_dask.numerics.precision import residual_for, rung_needed, suffices
 from dimred_dask.numerics.products import FLOAT32, FLOAT64, QR
 
 
@@ -32,8 +32,7 @@ def axes_bytes(data: Dataset, count: int) -> int:
 
 def solve(data: Dataset, problem: Problem) -> Axes:
     side = Features(data, problem)
-    # Only the top few of a spectrum are likely to be safe in float32.
-    few = 8 * problem.most < side.size and may_use_float32(data) and data.density is None
+    few = few_are_wanted(problem) and may_use_float32(data) and data.density is None
     rung = FLOAT32 if few and fits_float32(side.columns.squares) else FLOAT64
     while True:
         gram = side.gram(rung)
@@ -41,7 +40,7 @@ def solve(data: Dataset, problem: Problem) -> Axes:
             _, singular, rows = np.linalg.svd(gram, full_matrices=False)
             values, vectors = singular**2, rows.T
         else:
-            values, vectors = top_eigenpairs(gram, problem.most)
+            values, vectors = top_eigenpairs(gram, problem.most, residual_for(rung))
         count = min(problem.count(values, side.columns), len(values))
         values, vectors = values[:count], vectors[:, :count]
         if rung == QR or suffices(rung, rung_needed(values, vectors, gram.diagonal(), data.dtype)):

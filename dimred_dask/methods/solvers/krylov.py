@@ -8,6 +8,7 @@ import numpy as np
 from dimred_dask.engine.budget import peak_bytes, reserve
 from dimred_dask.engine.dataset import Dataset
 from dimred_dask.engine.device import may_use_float32
+from dimred_dask.engine.holding import USUALLY_KEPT
 from dimred_dask.engine.runtime import Footprint
 from dimred_dask.errors import InputError
 from dimred_dask.methods.solvers.gram import axes_bytes, fits_float32
@@ -25,7 +26,13 @@ _SETTLED = 2  # steps from a random start before Ritz values say anything
 
 def block_size(data: Dataset, count: int) -> int:
     """Spare vectors save passes, and are nearly free while reading is most of a pass's cost."""
-    return min(min(data.shape), count + max(count // 4, 64 if data.density is None else 24))
+    spare = 24 if data.density is not None else 16 if is_cheap_to_read(data) else 64
+    return min(min(data.shape), count + max(count // 4, spare))
+
+
+def is_cheap_to_read(data: Dataset) -> bool:
+    """It is in memory, or so small that it is usually kept there after its first reading."""
+    return data.matrix.in_memory or data.shape[0] * data.row_bytes <= USUALLY_KEPT
 
 
 def first_count(problem: Problem) -> int:

@@ -7,7 +7,7 @@ import numpy as np
 from dimred_dask.engine.dataset import Dataset
 from dimred_dask.methods.base import Plan
 from dimred_dask.methods.pca import PCA
-from dimred_dask.methods.solvers import covariance, gram
+from dimred_dask.methods.solvers import covariance, gram, is_wide
 from dimred_dask.methods.solvers.problem import Problem
 from dimred_dask.numerics.moments import FLOAT64
 
@@ -37,10 +37,6 @@ class Eigenbasis:
     @property
     def total_variance(self) -> float:
         return float(self.variance @ self.factors**2)
-
-
-def is_wide(data: Dataset) -> bool:
-    return data.shape[1] > max(data.shape[0], 256)
 
 
 def spectrum_plan(data: Dataset, copies: int) -> Plan:

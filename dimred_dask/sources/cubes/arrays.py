@@ -16,6 +16,8 @@ from dimred_dask.sources.ranges import within
 
 LARGEST_GRAIN = 8 * BLOCK_BYTES
 """Chunks that force a larger read than this are first decoded to scratch."""
+_TALLEST = 1 << 20
+"""And so are those of more rows: their labels and scores would take more than they do."""
 _LATITUDES = ("lat", "latitude", "nav_lat", "lats", "xlat")
 
 
@@ -27,7 +29,7 @@ def read_tree(tree: Tree, request: Request) -> Part | Side:
     array = Variable(tree, chosen_name(tree, request))
     if request.side:
         grid = array.grid(range(len(array.shape))) if array.node.dims else None
-        return Side(array.column(), prod(array.shape), grid)
+        return Side(array.column(request), prod(array.shape), grid)
     return _part(array, request)
 
 
@@ -36,7 +38,8 @@ def as_matrix(cube: Cube, sample_axes: list[int], name: str, fill: bool = True) 
         kind = "text" if cube.dtype.kind == "O" else cube.dtype
         raise InputError(f"{name} holds {kind} values, and features must be real numbers.")
     matrix = Flattened(cube, sample_axes)
-    if matrix.grain_bytes > LARGEST_GRAIN or cube.buffers > 2 * LARGEST_GRAIN:
+    tall = matrix.row_edges is not None and np.diff(matrix.row_edges).max(initial=0) > _TALLEST
+    if tall or matrix.grain_bytes > LARGEST_GRAIN or cube.buffers > 2 * LARGEST_GRAIN:
         return Flattened(cube.unpacked(fill), sample_axes)
     return matrix
 
@@ -46,7 +49,9 @@ def _part(array: Variable, request: Request) -> Part:
     samples = array.grid(axes)
     features = array.grid([axis for axis in range(len(array.shape)) if axis not in axes])
     matrix = as_matrix(array.cube(), axes, str(array), not request.metadata_only)
-    rows = {role: _per_row(array, name, samples, role) for role, name in request.roles.items()}
+    rows = {
+        role: _per_row(array, name, samples, role, request) for role, name in request.roles.items()
+    }
     timeline = samples.coordinates.get(samples.dims[0]) if len(axes) == 1 else None
     own_ids = timeline is not None and request.options.ids is None
     if timeline is not None and own_ids:
@@ -107,15 +112,15 @@ def _needed(array: Variable, name: str, key: str) -> Variable:
     raise InputError(f"input.{key}: {array.tree.source} has no array {name!r}. {hint}")
 
 
-def _per_row(array: Variable, name: str, samples: Grid, role: str) -> Column:
+def _per_row(array: Variable, name: str, samples: Grid, role: str, request: Request) -> Column:
     found = _needed(array, name, role)
     dims, rows = found.over(samples), prod(samples.shape)
     if dims and len(dims) == len(samples.dims):
-        return found.column([dims.index(dim) for dim in samples.dims])
+        return found.column(request, [dims.index(dim) for dim in samples.dims])
     if dims:
         return samples.spread(found.values(), dims)
     if found.shape in ((rows,), (rows, 1)):
-        return found.column()
+        return found.column(request)
     raise InputError(f"input.{role}: {found} has the shape {found.shape}; the rows are {samples}.")
 
 

@@ -15,6 +15,7 @@ import numpy as np
 from dimred_dask.engine.dataset import BLOCK_BYTES
 from dimred_dask.engine.matrix import regular_overlaps
 from dimred_dask.engine.scratch import Folder, check_visible
+from dimred_dask.numerics.arrays import copy_tile
 from dimred_dask.sources.cubes.cube import Box, Cube, plain, plain_dtype, shape_of
 from dimred_dask.sources.cubes.raw import REQUESTS_AT_ONCE, SLAB_BYTES, as_bytes, read_box
 from dimred_dask.sources.files import Source
@@ -50,6 +51,7 @@ class Chunked(Cube):
         self.chunk_bytes = prod(self.chunks) * stored.itemsize
         self.counts = tuple(-(-a // b) for a, b in zip(self.shape, self.chunks, strict=True))
         remote = source.location.remote
+        self.decodes = bool(codecs) or remote
         self.grain = self.chunks if codecs or self._is_small() else self._fine_grain(remote)
         slow_steps = len({"gzip", "zlib", "shuffle", "fletcher32"} & set(codecs))
         self.buffers = (
@@ -115,7 +117,7 @@ class Chunked(Cube):
             except Exception as error:
                 raise self.source.damaged(f"{place.file}, byte {place.start}: {error}") from error
             if not direct:
-                target[...] = chunk[within]
+                copy_tile(chunk[within], target)
 
     def _unpack(self, index: Index, copy: "_Unpacked", streamed: bool) -> None:
         from dimred_dask.sources.cubes.codecs import stream

@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from dimred_dask.engine.dataset import BLOCK_BYTES
 from dimred_dask.engine.matrix import ALL, Matrix, regular_edges
 from dimred_dask.sources.files import Source
 
@@ -23,6 +24,7 @@ class Cube(ABC):
     """In the machine's byte order; `object` for text."""
     grain: tuple[int, ...]
     """The shape of the smallest box that is worth reading: a chunk, if it is compressed."""
+    decodes: bool = True
     buffers: int = 0
     """Bytes that `read` needs for a moment."""
     copies: float = 0.0
@@ -52,7 +54,7 @@ class Flattened(Matrix):
         self.dtype = np.dtype(np.uint8) if cube.dtype.kind == "b" else cube.dtype
         self.row_edges = _edges(self.sample_shape, grain[:split])
         self.column_edges = _edges(self.feature_shape, grain[split:])
-        self.remote = cube.source.location.remote
+        self.remote, self.decodes = cube.source.location.remote, cube.decodes
         rearranged = len(shape) > 2 and (split > 1 or self.axes != sorted(self.axes))
         self.read_overhead, self.read_buffers = cube.copies + 2 * rearranged, cube.buffers
 
@@ -94,6 +96,11 @@ class CubeColumn:
 
     def __getitem__(self, rows: slice) -> np.ndarray:
         return self.matrix.read(rows)[:, 0].astype(self.dtype, copy=False)
+
+
+def sliceable(cube: Cube, fill: bool) -> Cube:
+    """For reading in blocks that end anywhere, each of which would decode a large chunk afresh."""
+    return cube.unpacked(fill) if prod(cube.grain) * cube.dtype.itemsize > BLOCK_BYTES else cube
 
 
 def shape_of(box: Box) -> tuple[int, ...]:

@@ -7,7 +7,7 @@ from math import prod
 
 import numpy as np
 
-from dimred_dask.numerics.arrays import spans
+from dimred_dask.numerics.arrays import copy_tile, spans
 from dimred_dask.sources.cubes.cube import Box
 from dimred_dask.store.locations import Location
 
@@ -71,4 +71,4 @@ def _perform(
             raise EOFError(f"it ends at byte {offset:,}")
         rest, offset = rest[count:], offset + count
     if keep is not None:
-        out[...] = slab[keep]
+        copy_tile(slab[keep], out)

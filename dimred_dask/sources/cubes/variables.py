@@ -9,7 +9,7 @@ import numpy as np
 from dimred_dask.engine.dataset import Column
 from dimred_dask.errors import InputError
 from dimred_dask.sources.cubes.conventions import as_times, decoded, is_time
-from dimred_dask.sources.cubes.cube import Cube, CubeColumn
+from dimred_dask.sources.cubes.cube import Cube, CubeColumn, sliceable
 from dimred_dask.sources.cubes.tree import Node, Tree, join
 from dimred_dask.sources.layout import Grid
 from dimred_dask.sources.parts import Request
@@ -40,10 +40,10 @@ class Variable:
         timed = values.dtype.kind in "iuf" and is_time(self.node.attributes)
         return as_times(values, self.node.attributes) if timed else values
 
-    def column(self, axes: list[int] | None = None) -> Column:
+    def column(self, request: Request, axes: list[int] | None = None) -> Column:
         if is_time(self.node.attributes):
             return self.values().transpose(axes).ravel()
-        return CubeColumn(self.cube(), axes)
+        return CubeColumn(sliceable(self.cube(), not request.metadata_only), axes)
 
     def beside(self, name: str) -> "Variable | None":
         """An array in the same group, or else from the root."""

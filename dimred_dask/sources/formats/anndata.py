@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dimred_dask.engine.dataset import BLOCK_BYTES, Column
+from dimred_dask.engine.dataset import Column
 from dimred_dask.engine.matrix import ALL, Matrix, as_csr
 from dimred_dask.errors import InputError
 from dimred_dask.numerics.arrays import Array, spans
 from dimred_dask.sources.cubes.arrays import as_matrix
-from dimred_dask.sources.cubes.cube import Cube, CubeColumn
+from dimred_dask.sources.cubes.cube import Cube, CubeColumn, sliceable
 from dimred_dask.sources.cubes.tree import Node, Tree, join
 from dimred_dask.sources.layout import Layout, some
 from dimred_dask.sources.parts import Part, Request, Side
@@ -26,11 +26,7 @@ class Compressed(Matrix):
         self.source, self.shape, self.remote = tree.source, shape, tree.source.location.remote
         cubes = [tree.cube(join(name, part)) for part in ("data", "indices", "indptr")]
         indptr = cubes[2]
-        # Blocks end anywhere in these chunks, so each block would decode a large one afresh.
-        self.data, self.indices, self.indptr = cubes = [
-            cube.unpacked(fill) if cube.grain[0] * cube.dtype.itemsize > BLOCK_BYTES else cube
-            for cube in cubes
-        ]
+        self.data, self.indices, self.indptr = cubes = [sliceable(cube, fill) for cube in cubes]
         if self.indptr.shape != (shape[0] + 1,) or self.data.dtype.kind not in "biuf":
             raise self.source.damaged(f"{name} is not a sparse matrix of numbers")
         small = self.data.dtype.kind == "b" or self.data.dtype == np.float16  # SciPy has no float16
