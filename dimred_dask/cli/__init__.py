@@ -1,15 +1,17 @@
 """The `dimred` command: arguments in, exit status out."""
 
-import atexit
-import gc
 import io
-import os
 import sys
 import traceback
 from collections.abc import Sequence
 
 from dimred_dask.cli.commands import app
-from dimred_dask.cli.process import Stopped, logging_to_stderr, stopping_on_signals
+from dimred_dask.cli.process import (
+    Stopped,
+    logging_to_stderr,
+    stopping_on_signals,
+    tune_own_process,
+)
 from dimred_dask.errors import InputError, RunError
 from dimred_dask.store.secrets import redact
 
@@ -17,10 +19,8 @@ from dimred_dask.store.secrets import redact
 def main(arguments: Sequence[str] | None = None) -> int:
     """0: done. 2: the config or the input is at fault. 1: a retry may help. 128 + N: signal N."""
     given = list(sys.argv[1:] if arguments is None else arguments)
-    if arguments is None:  # the process is ours, and its last collection is a tenth of a short job
-        atexit.register(gc.freeze)
-        # After each solve, idle BLAS threads would spin on the cores of the next pass.
-        os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
+    if arguments is None:
+        tune_own_process()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # cron may give an ASCII locale
     try:

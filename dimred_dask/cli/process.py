@@ -1,5 +1,7 @@
-"""What the command does to its process: logging, progress and signals."""
+"""What the command does to its process: settings, logging, progress and signals."""
 
+import atexit
+import gc
 import logging
 import os
 import signal
@@ -33,6 +35,14 @@ class _Lines(logging.Handler):
             line = f"{logging.Formatter().formatTime(record, '%Y-%m-%dT%H:%M:%S%z')} {line}"
         with suppress(OSError):  # a full or closed log must not end the job
             print(line, file=sys.stderr, flush=True)
+
+
+def tune_own_process() -> None:
+    """Settings that a library must leave to its host, made before NumPy and pydantic load."""
+    gc.set_threshold(50_000)  # imports make many objects, and no garbage
+    atexit.register(gc.freeze)
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # it would scan every installed package
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")  # or they spin into the next pass
 
 
 @contextmanager

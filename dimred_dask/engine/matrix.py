@@ -114,7 +114,7 @@ def grouped_edges(edges: np.ndarray | None, length: int, step: int) -> np.ndarra
     """Edges about `step` apart that cut no stored chunk."""
     if edges is None:
         return regular_edges(length, step)
-    edges = np.unique(edges)
+    edges = edges[np.diff(edges, prepend=-1) > 0]  # `unique` would import numpy.ma
     kept = [0]
     while kept[-1] < len(edges) - 1:
         within_reach = int(edges.searchsorted(edges[kept[-1]] + step, side="right")) - 1

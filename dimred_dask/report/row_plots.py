@@ -8,7 +8,6 @@ from matplotlib import colormaps, dates, ticker
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import ListedColormap, LogNorm
-from scipy.ndimage import uniform_filter
 
 from dimred_dask.errors import InputError
 from dimred_dask.report.clouds import FEW_ROWS, FINE, Cloud, Survey, View, survey
@@ -150,7 +149,10 @@ def _survey_of(rows: Rows, view: View) -> Survey:
 
 
 def _nearby(counts: np.ndarray, width: int) -> np.ndarray:
-    return np.rint(uniform_filter(counts.astype(np.float64), width, mode="constant") * width**2)
+    """The sum over an odd `width` of cells each way. Importing SciPy's filter takes longer."""
+    sums = np.pad(counts, (width // 2 + 1, width // 2)).cumsum(axis=0).cumsum(axis=1)
+    bands = sums[width:] - sums[:-width]
+    return bands[:, width:] - bands[:, :-width]
 
 
 def _name_axes(ax: Axes, view: View, cloud: Cloud, step: Step) -> None:
