@@ -150,3 +150,17 @@ def test_a_cut_file_is_named(tmp_path):
     path.write_bytes(path.read_bytes()[:-20])
     with pytest.raises(InputError, match=r"x\.parquet is cut short"):
         open_dataset(path)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_many_float_columns_with_gaps_in_any_rectangle_and_order(tmp_path, dtype):
+    values = normal(50, 40).astype(dtype)
+    values[values > 1.5] = np.nan
+    columns = {f"c{n}": pa.array(column, from_pandas=True) for n, column in enumerate(values.T)}
+    file = parquet(tmp_path / "a.parquet", columns, row_group_size=21)
+    pd.DataFrame(values, columns=list(columns)).to_csv(tmp_path / "a.csv", index=False)
+    for path in (file, tmp_path / "a.csv"):
+        for order in (1, -1):
+            matrix = open_dataset(path, columns=list(columns)[::order]).matrix
+            for box in (np.s_[0:21, :], np.s_[3:47, :], np.s_[5:20, 2:39]):
+                np.testing.assert_allclose(matrix.read(*box), values[:, ::order][box], rtol=1e-6)

@@ -173,7 +173,7 @@ class TextTable(Table):
         types = ["DOUBLE" if name in parsed else "VARCHAR" for name in self.places]
         query, parameters = self.dialect.reading(types)
         converter = Converter(str(self.source), self.places, wanted, self.dialect.decimal)
-        rows = max(1, min(1 << 16, BLOCK_BYTES // 2 // (8 * len(types))))
+        rows = max(1, min(1 << 16, BLOCK_BYTES // (8 * len(types))))
         with connect(threads=threads) as connection:
             relation = connection.sql(query, params={"path": glob.escape(str(file)), **parameters})
             batches = filter(len, map(converter.convert, _batches(relation.to_arrow_reader(rows))))

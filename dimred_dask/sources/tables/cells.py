@@ -29,8 +29,9 @@ class Converter:
 
     def convert(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         batch = _without_blank_rows(batch)
-        columns = [self._numbers(batch[self.places[name]], name) for name in self.wanted.numbers]
-        columns += [self._other(batch[self.places[name]], name) for name in self.wanted.others]
+        cells = batch.columns
+        columns = [self._numbers(cells[self.places[name]], name) for name in self.wanted.numbers]
+        columns += [self._other(cells[self.places[name]], name) for name in self.wanted.others]
         self.rows += batch.num_rows
         if batch.num_rows and self.wanted.numbers:
             values = np.nan_to_num(
@@ -106,7 +107,7 @@ def _is_number(cell: pa.Scalar) -> bool:
 def _without_blank_rows(batch: pa.RecordBatch) -> pa.RecordBatch:
     """Rows of nothing but delimiters, as spreadsheets save them."""
     blank = None
-    for cells in batch.columns:
+    for cells in map(batch.column, range(batch.num_columns)):
         empty = (cells if cells.type == pa.float64() else _trimmed(cells, ("",))).is_null()
         blank = empty if blank is None else pc.and_(blank, empty)
         if not blank.true_count:

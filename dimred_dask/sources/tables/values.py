@@ -11,6 +11,7 @@ from dimred_dask.sources.tables.table import Batches, is_number
 
 _PLAIN = ("i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8")
 _DTYPES = {pa.from_numpy_dtype(dtype).id: dtype for dtype in map(np.dtype, _PLAIN)}
+_FEW_COLUMNS = 16
 
 
 class _TableMatrix(Matrix):
@@ -30,15 +31,25 @@ class ScalarColumns(_TableMatrix):
         self.names = names
         dtypes = {_number_dtype(batches.types[name], name in batches.nullable) for name in names}
         super().__init__(batches, len(names), np.result_type(*dtypes or [np.float64]))
+        self.are_floats = {batches.types[name] for name in names} in (
+            {pa.float32()},
+            {pa.float64()},
+        )
 
     def read(self, rows: slice, columns: slice = ALL) -> np.ndarray:
         places = {name: place for place, name in enumerate(self.names[columns])}
         out = np.empty((len(range(self.shape[0])[rows]), len(places)), self.dtype, order="F")
         for at, batch in pieces(self.batches, rows, list(places)):
-            for name, values in zip(batch.schema.names, batch.columns, strict=True):
-                if name in places:
-                    numbers = _fitting(as_numbers(values), self.dtype, self.batches, name)
-                    out[at, places[name]] = numbers
+            names = [name for name in batch.schema.names if name in places]
+            if self.are_floats and len(names) > _FEW_COLUMNS:  # one call, without the GIL
+                values = batch.select(names).to_tensor(null_to_nan=True, row_major=False).to_numpy()
+                if values.shape == out.shape and names == list(places):
+                    return values
+                out[at, [places[name] for name in names]] = values
+                continue
+            for name in names:
+                numbers = _fitting(as_numbers(batch.column(name)), self.dtype, self.batches, name)
+                out[at, places[name]] = numbers
         return out
 
 
