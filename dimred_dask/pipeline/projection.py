@@ -21,8 +21,8 @@ from dimred_dask.store.rows import chunk_rows, rows_at_once, write_rows
 CARRIED = ("ids", "labels")
 DROPPED = "dropped"
 _AXES = {"scores": ("sample", "component"), "reconstruction": ("sample", "feature")}
-LIKELY_TEXT_BYTES = 96
-"""Of an id or a label, as a Python string. A plan reads none; the writing looks at the first."""
+SHORT_TEXT_BYTES = 96
+"""An id or a label, as a Python string, counts as at least this."""
 _TEXT_SAMPLE = 1000
 
 
@@ -146,7 +146,7 @@ def _entry_bytes(data: Dataset, name: str, shape: tuple[int, ...], dtype: np.dty
     if dtype != TEXT:
         return math.prod(shape) * dtype.itemsize
     first = getattr(data, name)[0 : min(_TEXT_SAMPLE, data.shape[0])] if name in CARRIED else []
-    return max(LIKELY_TEXT_BYTES, sum(map(sys.getsizeof, first)) // max(1, len(first)))
+    return max(SHORT_TEXT_BYTES, sum(map(sys.getsizeof, first)) // max(1, len(first)))
 
 
 def _rows_of(block: Block, tile: slice) -> Block:

@@ -10,19 +10,22 @@ from dimred_dask.engine.dataset import Dataset
 from dimred_dask.engine.holding import worth_remembering
 from dimred_dask.engine.runtime import Footprint
 from dimred_dask.methods.base import Plan
+from dimred_dask.methods.supervised import is_labelled
 from dimred_dask.numerics.arrays import score_dtype
 from dimred_dask.pipeline.cross_validation import plan_choice
 from dimred_dask.pipeline.fitting import planned, with_components
 from dimred_dask.pipeline.identity import Job
 from dimred_dask.pipeline.limits import MONITORED
 from dimred_dask.pipeline.projection import (
-    CARRIED,
-    LIKELY_TEXT_BYTES,
+    SHORT_TEXT_BYTES,
     row_array,
     stored_scores,
     writing_footprint,
 )
+from dimred_dask.store.arrays import TEXT, stored_dtype
 from dimred_dask.store.locations import locate
+
+_LONG_TEXT_BYTES = 512
 
 
 @dataclass(frozen=True)
@@ -70,12 +73,13 @@ def schedule(job: Job, data: Dataset) -> Schedule:
     if options := job.config.sections.cross_validate:
         choice = plan_choice(steps, data, options)
         steps = with_components(steps, choice.n_components)
-        loads.append((data, choice.footprint))
+        loads.append((data.where(is_labelled), choice.footprint))  # taking rows makes a copy
     for number, step in enumerate(steps):
         plan = None
         if not fitted:
             plan = planned(step, given, number)
-            loads.append((given, plan.footprint))
+            rows = given.where(is_labelled) if "labels" in step.uses else given
+            loads.append((rows, plan.footprint))
         plans.append(plan)
         widths.append(int(plan.n_components if plan else step.n_components_))
         parts.append(step.projection_footprint(given, widths[-1]))
@@ -88,8 +92,10 @@ def schedule(job: Job, data: Dataset) -> Schedule:
     cells = [max(widths), *(data.shape[1] if n == "reconstruction" else 1 for n in wanted.include)]
     cells += [1] * len(MONITORED) * bool(wanted.limits)
     sizes = [count * score_dtype(data.dtype).itemsize for count in cells]
-    sizes += [LIKELY_TEXT_BYTES for name in CARRIED if getattr(data, name) is not None]
-    loads.append((data, writing_footprint(data, parts, sizes)))
+    carried = [column.dtype for column in (data.ids, data.labels) if column is not None]
+    for text in (SHORT_TEXT_BYTES, _LONG_TEXT_BYTES):  # a plan reads no id, so it allows for both
+        more = [text if stored_dtype(dtype) == TEXT else dtype.itemsize for dtype in carried]
+        loads.append((data, writing_footprint(data, parts, sizes + more)))
     reserve(max(peak_bytes(*load, 1) for load in loads))  # so that one figure does for all passes
     return Schedule(plans, widths, loads, choice)
 

@@ -17,7 +17,7 @@ from dimred_dask.sources.parts import Part, Request
 from dimred_dask.sources.preparation import Preparation
 from dimred_dask.sources.reading import read_side
 from dimred_dask.sources.stages import ever_present, means
-from dimred_dask.sources.views import Masked, is_identity, with_columns
+from dimred_dask.sources.views import Columns, Masked, is_identity, with_columns
 
 log = logging.getLogger("dimred_dask")
 
@@ -155,7 +155,9 @@ def _unmasked(
         return chosen, used
     if request.metadata_only:
         estimated = (*data.provenance.estimated, "features")
-        return replace(chosen, provenance=replace(data.provenance, estimated=estimated)), used
+        masked = Columns(chosen.matrix, np.arange(len(used)))  # it needs memory to read through
+        provenance = replace(data.provenance, estimated=estimated)
+        return replace(data, matrix=masked, provenance=provenance), used
     present = ~np.isnan(chosen.matrix.read(slice(0, 1))[0])
     tolerant = request.options.missing in ("drop", "mean")
     if tolerant and not present.all():

@@ -142,9 +142,19 @@ ALIASES = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" f
     ],
     ids=["size", "depth", "cycle", "aliases", "digits"],
 )
-def test_a_config_past_the_limits_is_refused(loaded, text, message):
-    with pytest.raises(InputError, match=message):
-        loaded(text)
+def test_a_config_past_the_limits_is_refused_under_a_memory_cap(tmp_path, text, message):
+    (tmp_path / "job.yaml").write_text(text)
+    script = """if True:
+        import resource, psutil, dimred_dask.pipeline.job
+        from dimred_dask.cli import main
+        cap = psutil.Process().memory_info().vms + (200 << 20)
+        resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
+        raise SystemExit(main(["run", "job.yaml"]))
+    """
+    done = subprocess.run(
+        [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert done.returncode == 2 and message in done.stderr
 
 
 def test_mutated_configs_are_planned_or_refused_clearly(tmp_path, capsys):

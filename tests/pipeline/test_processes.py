@@ -9,6 +9,9 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
 import pytest
 import zarr
 
@@ -120,6 +123,17 @@ def large(tmp_path_factory):
 )
 def test_the_real_peak_memory_is_within_the_plan(large, step, include, memory):
     config = jobs.job(large, "out", steps=[step], include=include, compute={"memory": memory})
+    assert peak_of(config) <= plan_job(config)["peak_memory_bytes"] <= int(memory[:-2]) * 10**6
+
+
+def test_long_ids_on_narrow_rows_stay_within_the_plan():
+    ids = pc.utf8_lpad(pa.array(np.arange(500_000)).cast(pa.string()), 800, "x")
+    pq.write_table(pa.table({"id": ids, "a": np.arange(500_000) % 7.0}), "x.parquet")
+    config = jobs.job({"path": "x.parquet", "ids": "id"}, "out", 1, compute={"memory": "700MB"})
+    assert peak_of(config) <= plan_job(config)["peak_memory_bytes"]
+
+
+def peak_of(config):
     Path("job.yaml").write_text(json.dumps(config))
     # A child's ru_maxrss starts from its parent's, and the kernel's own count does not.
     script = """if True:
@@ -127,5 +141,4 @@ def test_the_real_peak_memory_is_within_the_plan(large, step, include, memory):
         assert main(["run", "job.yaml"]) == 0
         print(next(line.split()[1] for line in open("/proc/self/status") if "VmHWM" in line))
     """
-    peak = 1024 * int(subprocess.check_output([sys.executable, "-c", script]).split()[-1])
-    assert peak <= plan_job(config)["peak_memory_bytes"] <= int(memory[:-2]) * 10**6
+    return 1024 * int(subprocess.check_output([sys.executable, "-c", script]).split()[-1])

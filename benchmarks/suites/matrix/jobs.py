@@ -115,7 +115,7 @@ def commands(bench: Bench, draw: Draw) -> Iterator[Case]:
         yield case(
             "report",
             ["report", result, "-o", "{}/report.html"],
-            "a Matplotlib scatter plot",
+            "the same plots in Matplotlib",
             _plot,
             result,
         )
@@ -160,8 +160,14 @@ def _export(output: Path, result: Path) -> None:
 
 
 def _plot(output: Path, result: Path) -> None:
+    """The page's 13 plots: four pairs of scores, T², two of the variance, and six of loadings."""
     from matplotlib.figure import Figure
 
-    figure = Figure()
-    figure.subplots().scatter(*peers.whole(result / "scores")[:, :2].T, s=1)
+    scores, figure = peers.whole(result / "scores"), Figure((16, 12), layout="constrained")
+    variances, axes = peers.whole(result / "model/0/explained_variance"), figure.subplots(4, 4).flat
+    for x, y in ((0, 1), (0, 2), (1, 2), (2, 3)):
+        next(axes).plot(scores[:, x], scores[:, y], ",")  # the quickest way to draw every row
+    next(axes).plot(scores**2 @ (1 / variances), ",")
+    for heights in (variances, variances.cumsum(), *peers.whole(result / "model/0/components")[:6]):
+        next(axes).plot(heights)
     figure.savefig(output, format="png")

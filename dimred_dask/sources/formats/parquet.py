@@ -26,7 +26,7 @@ _PANEL = 16
 """Columns decoded side by side."""
 _COLUMN_BYTES = 3 << 20
 """What decoding one holds: a read buffer, a page and a dictionary."""
-_PYTHON_TEXT_BYTES = 80
+_PYTHON_TEXT_BYTES = 64
 
 
 class RowGroups(Batches):
@@ -39,12 +39,15 @@ class RowGroups(Batches):
         self.row_bytes, nullable = {}, set()
         for name, kind in self.types.items():
             leaf, element = table.leaves[name], getattr(kind, "value_type", kind)
-            chunks = [group.column(leaf) for group in groups] if _needs_chunks(kind) else []
+            plain = pa.types.is_integer(element) or pa.types.is_floating(element)
+            # A wide table has many columns of floats, whose chunks would tell nothing.
+            chunks = [] if pa.types.is_floating(kind) else [group.column(leaf) for group in groups]
             if pa.types.is_integer(element) and any(map(_may_have_nulls, chunks)):
                 nullable.add(name)
-            cells = sum(chunk.num_values for chunk in chunks) / max(1, metadata.num_rows) or 1
-            plain = pa.types.is_integer(element) or pa.types.is_floating(element)
-            self.row_bytes[name] = cells * (element.byte_width if plain else _PYTHON_TEXT_BYTES)
+            rows = max(1, metadata.num_rows)
+            cells = sum(chunk.num_values for chunk in chunks) / rows or 1
+            text = _PYTHON_TEXT_BYTES + sum(one.total_uncompressed_size for one in chunks) / rows
+            self.row_bytes[name] = cells * element.byte_width if plain else text
         self.nullable = frozenset(nullable)
         self.buffers = 8 * _BATCH_BYTES + min(len(self.types), _PANEL) * _COLUMN_BYTES
         self.total_row_bytes = sum(self.row_bytes.values())
@@ -179,12 +182,6 @@ def _leaves(kind: pa.DataType) -> int:
     """How many of Parquet's own columns a field takes."""
     kind = getattr(kind, "storage_type", kind)
     return sum(_leaves(kind.field(at).type) for at in range(kind.num_fields)) or 1
-
-
-def _needs_chunks(kind: pa.DataType) -> bool:
-    return bool(
-        pa.types.is_integer(kind) or pa.types.is_nested(kind) or pa.types.is_dictionary(kind)
-    )
 
 
 def _may_have_nulls(chunk: Any) -> bool:
