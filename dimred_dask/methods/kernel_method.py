@@ -227,7 +227,8 @@ class KernelMethod(Method):
         """Enough rows to find rare clusters in, at a cost well below that of a pass."""
         count = self.landmark_count(data)
         searched = self._searches()
-        wanted = min((1 << 23) // count, 1 << 15) if searched else PILOT_ROWS
+        most = min(max(data.shape[0] // 8, 1 << 13), 1 << 15)
+        wanted = min((1 << 23) // count, most) if searched else PILOT_ROWS
         affordable = int((64 << 20) / _sample_row_bytes(data))
         return min(data.shape[0], max(min(wanted, affordable), count * (2 if searched else 1)))
 

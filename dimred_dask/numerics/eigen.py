@@ -8,7 +8,7 @@ import numpy as np
 from dimred_dask.numerics.arrays import Array, beside, namespace, on_gpu, to_host
 
 _ALL_AT_ONCE = 640
-_ITERATE_FROM = 400
+_ITERATE_FROM = 256
 
 
 def top_eigenpairs(
@@ -20,7 +20,7 @@ def top_eigenpairs(
     """
     size = len(matrix)
     count = size if count is None else min(count, size)
-    if size >= _ITERATE_FROM and 20 * (count + 16) <= size:
+    if size >= _ITERATE_FROM and (20 if residual <= 1e-9 else 12) * (count + 16) <= size:
         start = np.random.default_rng(0).standard_normal((size, count + 4))
         steps = ritz_pairs(lambda block: to_host(matrix @ beside(matrix, block)), start)
         for values, vectors, residuals in islice(steps, size // (2 * start.shape[1])):

@@ -1,6 +1,6 @@
 """Shortest distances along a neighbour graph."""
 
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -10,6 +10,8 @@ from dimred_dask.numerics.arrays import (
     spans,
     tile_rows,
 )
+
+_LARGEST_POCKET = 24
 
 
 def _both_ways(graph: csr_array) -> csr_array:
@@ -32,16 +34,36 @@ def geodesics(graph: csr_array, landmarks: np.ndarray, dtype: np.dtype) -> np.nd
 
 
 def _among_all(graph: csr_array) -> np.ndarray:
-    """A point needs no search of its own if each of its neighbours has had one."""
+    """A point in a small pocket needs no search: its paths stay inside or pass a searched one."""
     edges = [slice(start, stop) for start, stop in pairwise(graph.indptr.tolist())]
-    searched = np.zeros(len(edges), bool)
-    for point in np.argsort(np.diff(graph.indptr), kind="stable"):
-        if not searched[point]:
-            searched[graph.indices[edges[point]]] = True
+    pockets, searched = (
+        _pockets([graph.indices[own].tolist() for own in edges]),
+        np.ones(len(edges), bool),
+    )
+    inner = np.concatenate(pockets)
+    searched[inner] = False
     found = np.empty(graph.shape)
     found[searched] = dijkstra(graph, indices=np.flatnonzero(searched))
-    for point in np.flatnonzero(~searched):
-        ways = found[graph.indices[edges[point]]] + graph.data[edges[point], None]
-        found[point] = ways.min(axis=0, initial=np.inf)
-    np.fill_diagonal(found, 0)
+    for point in inner:
+        ends, lengths = graph.indices[edges[point]], graph.data[edges[point]]
+        ways = found[ends[searched[ends]]]
+        ways += lengths[searched[ends], None]
+        found[point], found[point, point] = ways.min(axis=0, initial=np.inf), 0
+    inside = dijkstra(graph[inner][:, inner])
+    for pocket, start in zip(pockets, accumulate(map(len, pockets), initial=0), strict=False):
+        own, ways_out = slice(start, start + len(pocket)), found[pocket]
+        for point, lengths in zip(pocket, inside[own, own], strict=True):
+            found[point] = (ways_out + lengths[:, None]).min(axis=0)
     return found
+
+
+def _pockets(neighbours: list[list[int]]) -> list[list[int]]:
+    """Small groups of points, with no edge from one group to another."""
+    groups: dict[int, list[int]] = {}
+    heads: dict[int, int] = {}
+    for point in sorted(range(len(neighbours)), key=lambda point: len(neighbours[point])):
+        touched = {heads[other] for other in neighbours[point] if other in heads}
+        if sum(len(groups[head]) for head in touched) < _LARGEST_POCKET:
+            groups[point] = [point, *(member for head in touched for member in groups.pop(head))]
+            heads |= dict.fromkeys(groups[point], point)
+    return list(groups.values())

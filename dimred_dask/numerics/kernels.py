@@ -6,8 +6,19 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dimred_dask.numerics.arrays import Array, beside, dense, is_sparse, namespace, on_gpu
-from dimred_dask.numerics.centring import Centred
+from dimred_dask.numerics.arrays import (
+    TILE_ROWS,
+    Array,
+    beside,
+    copy_tile,
+    dense,
+    is_sparse,
+    namespace,
+    on_gpu,
+    spans,
+    tile_rows,
+)
+from dimred_dask.numerics.centring import Centred, shifted
 
 SHIFT_INVARIANT = ("rbf", "laplacian", "linear")  # the last, once it is centred
 
@@ -61,28 +72,46 @@ class KernelFeatures:
 
     def __init__(self, kernel: Kernel, points: Array) -> None:
         self.kernel, self.points = kernel, points
-        self.right: Array = kernel.prepared(points, np.float64)
-        if not is_sparse(points):
-            self.right = self._as_columns(self.right.explicit())
+        self.right: Array = (
+            kernel.prepared(points, np.float64) if is_sparse(points) else self._as_columns(points)
+        )
 
     def __call__(self, values: Array, dtype: DTypeLike = np.float64) -> Array:
         if is_sparse(self.points):
             return self._of_sparse(values).astype(dtype, copy=False)
-        name = self.kernel.name
-        rows = self.kernel.prepared(dense(values), dtype).explicit()
-        right = beside(rows, self.right, dtype)
-        if name == "laplacian":
+        rows = self._as_rows(values, dtype)
+        right = beside(rows, self._narrow_right if dtype == np.float32 else self.right)
+        if self.kernel.name == "laplacian":
             return _exp_of_minus(_cityblock(rows, right))
-        if name == "rbf":
-            exponent = _with_norms(rows, first=True) @ right
-            return np.exp(exponent, out=exponent)
-        return self.kernel.of_dots((_unit(rows) if name == "cosine" else rows) @ right)
+        dots = rows @ right
+        return np.exp(dots, out=dots) if self.kernel.name == "rbf" else self.kernel.of_dots(dots)
+
+    @cached_property
+    def _narrow_right(self) -> Array:
+        return self.right.astype(np.float32)
+
+    def _as_rows(self, values: Array, dtype: DTypeLike) -> Array:
+        """For RBF with two more columns, so that one product gives the whole of −|x − y|²."""
+        name, (count, width) = self.kernel.name, values.shape
+        rows = namespace(values).empty((count, width + 2 * (name == "rbf")), dtype)
+        for span in spans(count, tile_rows(width, 1 << 16, like=values)):
+            centred = self.kernel.prepared(dense(values[span]), dtype)
+            tile = centred.values
+            if centred.residual.any():
+                tile = shifted(tile, centred.residual, dtype, overwrite=True)
+            copy_tile(_unit(tile) if name == "cosine" else tile, rows[span, :width])
+            if name == "rbf":
+                rows[span, -2], rows[span, -1] = -np.einsum("ij,ij->i", tile, tile), 1
+        return rows
 
     def _as_columns(self, points: Array) -> Array:
+        rows = self._as_rows(points, np.float64)
         if self.kernel.name == "rbf":
-            points = _with_norms(points, first=False)
-            points[:, :-2] *= 2
-        return (_unit(points) if self.kernel.name == "cosine" else points).T.copy()
+            rows[:, :-2] *= 2
+            rows[:, -2:] = rows[:, [-1, -2]]
+        # A copy is quicker to multiply by, which repays it for landmarks but not for a sample.
+        is_sample = len(rows) > TILE_ROWS and self.kernel.name != "laplacian"
+        return rows.T if is_sample else rows.T.copy()
 
     def _of_sparse(self, values: Array) -> np.ndarray:
         """For points too wide to hold densely."""
@@ -112,14 +141,6 @@ def automatic_gamma(name: str, mean: np.ndarray, variance: np.ndarray) -> float:
     else:
         spread = variance.sum() + (0.0 if name == "rbf" else mean @ mean)
     return float(1 / spread) if spread > 0 else 1.0
-
-
-def _with_norms(rows: Array, first: bool) -> Array:
-    """Two more columns, so that one matrix product gives the whole of −|x − y|²."""
-    wider = namespace(rows).ones((len(rows), rows.shape[1] + 2), rows.dtype)
-    wider[:, :-2] = rows
-    wider[:, -2 if first else -1] = -np.einsum("ij,ij->i", rows, rows)
-    return wider
 
 
 def _unit(rows: Array) -> Array:

@@ -17,6 +17,7 @@ from dimred_dask.numerics.moments import DENSE_IS_FASTER, FLOAT32, FLOAT64, QR, 
 from dimred_dask.numerics.precision import residual_for, rung_needed, suffices
 
 _PILOT_ROWS = 2048
+_ROUGH_RESIDUAL = 0.05
 _WORTH_A_PILOT = 1e9  # multiply-adds; below this, float64 is done before a pilot would be
 _CELL_COST = 100  # of converting and centring one, in the same unit
 
@@ -59,7 +60,7 @@ def summed(data: Dataset, rung: str) -> Moments | None:
     return moments and moments.on_host()
 
 
-def axes_of(moments: Moments | None, problem: Problem) -> Axes:
+def axes_of(moments: Moments | None, problem: Problem, roughly: bool = False) -> Axes:
     columns = problem.columns(moments)
     moments, live = columns.moments, np.flatnonzero(columns.squares)
     factors = columns.factors[live]
@@ -72,7 +73,8 @@ def axes_of(moments: Moments | None, problem: Problem) -> Axes:
             scatter = scatter[np.ix_(live, live)]
             scatter *= factors
             scatter *= factors[:, None]
-        values, found = top_eigenpairs(to_device(scatter), problem.most, residual_for(moments.rung))
+        residual = _ROUGH_RESIDUAL if roughly else residual_for(moments.rung)
+        values, found = top_eigenpairs(to_device(scatter), problem.most, residual)
     count = min(problem.count(values, columns), len(values))
     vectors = np.zeros((len(columns.squares), count))
     vectors[live] = to_host(found[:, :count])
@@ -99,7 +101,7 @@ def _first_rung(data: Dataset, problem: Problem) -> str:
     if pilot is None or not pilot.squares.any() or not np.isfinite(pilot.squares).all():
         return FLOAT64
     plain = replace(problem, feature_weights=None, dtype=np.dtype(np.float64))
-    return FLOAT32 if rung_for(axes_of(pilot, plain), problem) == FLOAT32 else FLOAT64
+    return FLOAT32 if rung_for(axes_of(pilot, plain, roughly=True), problem) == FLOAT32 else FLOAT64
 
 
 def _summarise(rung: str, check: Check, block: Block) -> Moments | None:
