@@ -20,6 +20,8 @@ from dimred_dask.methods import (
     pca,
     sparse_pca,
 )
+from dimred_dask.methods.solvers import covariance
+from dimred_dask.numerics.moments import DIAGONAL
 
 
 def estimator_class(name: str) -> type[Estimator]:
@@ -43,8 +45,10 @@ class PCA(Weighted, Invertible, pca.PCA):
         return delivered(likelihoods, like=X)[:, 0]
 
     def score(self, X: Any, y: Any = None) -> float:
-        """The mean log-likelihood of the rows."""
-        return float(np.nanmean(self.score_samples(X)))
+        """The mean log-likelihood of the rows, by their weights if they are a dataset's."""
+        likelihoods = self._conformed(X).map(self.snapshot().log_likelihood, 1, np.float64)
+        found = covariance.summed(likelihoods, DIAGONAL)
+        return float(found.mean[0]) if found else np.nan
 
 
 class KernelPCA(Weighted, Invertible, kernel_pca.KernelPCA):

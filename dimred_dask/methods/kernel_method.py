@@ -177,7 +177,7 @@ class KernelMethod(Method):
 
     def through_kernel(self, values: Array, coefficients: np.ndarray, dtype: type) -> Array:
         each = partial(_times, self.kernel_features(), beside(values, coefficients, dtype))
-        cells = max(1 << 18, 256 * len(coefficients))
+        cells = max(1 << 20, 256 * len(coefficients))
         return by_tiles(each, values, tile_rows(len(coefficients), cells, like=values))
 
     def float32_error(self, rows: Array) -> np.ndarray:

@@ -9,6 +9,7 @@ from dimred_dask.numerics.arrays import Array, beside, to_host
 from dimred_dask.numerics.eigen import top_eigenpairs
 from dimred_dask.numerics.kernels import KernelFeatures
 from dimred_dask.numerics.moments import Moments
+from dimred_dask.numerics.precision import residual_for
 
 CUTOFF = 1e-12
 """Eigenvalues of K_mm below this share of the largest are left out."""
@@ -64,7 +65,7 @@ def axes_of(moments: Moments, whitener: Array, count: int | None, whitened: bool
     scatter, mean = beside(whitener, moments.products), beside(whitener, moments.mean)
     if not whitened:
         scatter, mean = whitener.T @ (scatter @ whitener), mean @ whitener
-    values, vectors = top_eigenpairs(scatter, count)
+    values, vectors = top_eigenpairs(scatter, count, residual_for(moments.rung))
     return KernelAxes(
         values,
         coefficients=to_host(whitener @ vectors),

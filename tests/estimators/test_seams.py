@@ -36,6 +36,16 @@ def test_preprocessing_is_never_applied_twice(tmp_path):
         of_dataset.transform(data.array[:10])
 
 
+def test_a_datasets_weights_count_in_the_score(tmp_path):
+    shard(tmp_path / "x.npy", ROWS)
+    weights = shard(tmp_path / "w.npy", np.arange(60) % 4)
+    model, data = (
+        PCA(2).fit(ROWS),
+        open_dataset(tmp_path / "x.npy", weights={"path": tmp_path / "w.npy"}),
+    )
+    assert model.score(data) == pytest.approx(model.score_samples(ROWS.repeat(weights, 0)).mean())
+
+
 def test_a_jobs_model_takes_the_frame_of_its_file(tmp_path):
     table = FRAME.assign(kind=list("xyz") * 20)
     table.to_csv(tmp_path / "t.csv", index=False)
