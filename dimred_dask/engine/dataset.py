@@ -12,7 +12,8 @@ from numpy.typing import DTypeLike
 
 from dimred_dask.engine.matrix import InMemory, Matrix, between, grouped_edges
 from dimred_dask.errors import InputError
-from dimred_dask.numerics.arrays import Array, dense, halves_are_finite, is_sparse, to_host
+from dimred_dask.numerics.arrays import Array, dense, to_host
+from dimred_dask.numerics.finite import first_non_finite
 
 BLOCK_BYTES = 16 << 20
 LARGEST_BLOCK_BYTES = 256 << 20
@@ -231,25 +232,6 @@ class Dataset:
 
     def __repr__(self) -> str:
         return f"<Dataset of {self.shape[0]:,} rows × {self.shape[1]:,} features, {self.dtype}>"
-
-
-def first_non_finite(values: Array) -> tuple[int, int] | None:
-    """The row and column of the first NaN or infinity."""
-    if values.dtype.kind != "f":
-        return None
-    cells = values.data if is_sparse(values) else values
-    if values.dtype.itemsize == 2:
-        suspect = not halves_are_finite(cells)
-    else:
-        flat = cells.ravel(order="K")
-        with np.errstate(all="ignore"):
-            suspect = not np.isfinite(np.dot(flat, flat))  # BLAS, and unlike `@` without the GIL
-    if not suspect or np.isfinite(cells).all():
-        return None
-    first = int((~np.isfinite(cells)).argmax())
-    if is_sparse(values):
-        return int(values.indptr.searchsorted(first, side="right")) - 1, int(values.indices[first])
-    return divmod(first, values.shape[1])
 
 
 def non_finite_error(place: str, column: int, names: np.ndarray | None, value: float) -> InputError:

@@ -12,8 +12,9 @@ import numpy as np
 from dimred_dask.engine.dataset import Block, Dataset, Stage
 from dimred_dask.engine.runtime import Footprint, current, using
 from dimred_dask.errors import InputError, require
-from dimred_dask.numerics.arrays import GPU_TILE_CELLS, Array, is_sparse, on_gpu, to_host
+from dimred_dask.numerics.arrays import Array, is_sparse, on_gpu, to_host
 from dimred_dask.numerics.precision import is_double
+from dimred_dask.numerics.tiles import GPU_TILE_CELLS
 
 RowMap = TypeVar("RowMap", bound=Callable[..., Any])
 

@@ -1,9 +1,7 @@
-"""Keep data that will be read again, so that it is decoded or computed only once."""
+"""Keep mapped rows that will be read again, so that they are computed only once."""
 
-from collections.abc import Hashable
 from dataclasses import replace
 from functools import partial
-from threading import Lock
 
 import numpy as np
 
@@ -12,13 +10,12 @@ from dimred_dask.engine.dataset import Dataset, is_present
 from dimred_dask.engine.matrix import ALL, InMemory, Matrix
 from dimred_dask.engine.runtime import current
 from dimred_dask.engine.scratch import Tiles, fill, in_row_blocks
-from dimred_dask.engine.tasks import Region, active_client
+from dimred_dask.engine.tasks import Region
 from dimred_dask.engine.verbs import collect
-from dimred_dask.numerics.arrays import Array, is_sparse
+from dimred_dask.numerics.arrays import Array
 
 USUALLY_KEPT = 256 << 20
 _SHARE_OF_BUDGET = 0.25
-_MANY_PASSES = 4
 
 
 def room() -> int:
@@ -51,56 +48,3 @@ def hold(data: Dataset) -> Dataset:
 def _mapped(data: Dataset, region: Region, stored: Array) -> tuple[Region, Array]:
     block = data.block(region[0], stored)
     return region, block.spread(block.values)
-
-
-class _Shelf:
-    """Blocks that are kept for as long as there is room. The first to come stay."""
-
-    def __init__(self, room: int) -> None:
-        self.room, self.lock = room, Lock()
-        self.blocks: dict[Hashable, Array] = {}
-
-    def offer(self, key: Hashable, values: Array) -> None:
-        arrays = (values.data, values.indices, values.indptr) if is_sparse(values) else (values,)
-        size = sum(getattr(array.base, "nbytes", array.nbytes) for array in arrays)
-        with self.lock:
-            if size <= self.room:
-                self.room, self.blocks[key] = self.room - size, values
-
-
-class _Remembered(Matrix):
-    """A matrix that keeps the row blocks it has read."""
-
-    def __init__(self, source: Matrix, shelf: _Shelf, turned: bool = False) -> None:
-        vars(self).update({name: getattr(source, name) for name in Matrix.__annotations__})
-        self.source, self.shelf, self.turned = source, shelf, turned
-
-    def read(self, rows: slice, columns: slice = ALL) -> Array:
-        if columns != ALL:
-            return self.source.read(rows, columns)
-        key = self.turned, rows.start, rows.stop
-        if (values := self.shelf.blocks.get(key)) is None:
-            self.shelf.offer(key, values := self.source.read(rows))
-        return values
-
-    def locate(self, row: int) -> str:
-        return self.source.locate(row)
-
-    def transposed(self) -> Matrix:
-        return _Remembered(self.source.transposed(), self.shelf, not self.turned)
-
-
-def worth_remembering(data: Dataset, passes: int, spare: int) -> int:
-    """How many bytes of the input to keep between its `passes`, if the budget has `spare`."""
-    matrix = data.matrix
-    if matrix.in_memory or not matrix.decodes or active_client():
-        return 0
-    size = int(matrix.shape[0] * matrix.shape[1] * matrix.cell_bytes)
-    if passes < _MANY_PASSES:  # fresh memory can cost as much as the one decoding that it saves
-        return size if size <= min(spare, room()) else 0
-    return min(size, spare if current().memory else min(spare, room()))
-
-
-def remembering(data: Dataset, size: int) -> Dataset:
-    """`data`, of which `size` bytes are decoded only once."""
-    return replace(data, matrix=_Remembered(data.matrix, _Shelf(size))) if size else data

@@ -11,14 +11,16 @@ import dask
 import dask.array as da
 import numpy as np
 
+from dimred_dask.engine.blas import one_blas_thread
 from dimred_dask.engine.budget import budget, tasks_at_once
 from dimred_dask.engine.dataset import LARGEST_BLOCK_BYTES, Dataset
 from dimred_dask.engine.holding import room
 from dimred_dask.engine.matrix import ALL, Matrix, as_csr, between, overlaps
 from dimred_dask.engine.runtime import current
 from dimred_dask.engine.scratch import in_row_blocks
-from dimred_dask.engine.tasks import Region, Task, Work, active_client, one_blas_thread
-from dimred_dask.numerics.arrays import Array, is_sparse, joined
+from dimred_dask.engine.tasks import Region, Task, Work, active_client
+from dimred_dask.numerics.arrays import Array, is_sparse
+from dimred_dask.numerics.tiles import joined
 
 _MOST_TASKS_IN_A_GRAPH = 2048
 _FEW_CHUNKS = 4  # too few to keep the cores busy

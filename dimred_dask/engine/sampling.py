@@ -14,8 +14,10 @@ from dimred_dask.engine.scratch import in_row_blocks
 from dimred_dask.engine.tasks import Region, Work, results
 from dimred_dask.engine.verbs import reduce
 from dimred_dask.errors import InputError
-from dimred_dask.numerics.arrays import Array, row_keys, stack, to_host
+from dimred_dask.numerics.arrays import Array, to_host
+from dimred_dask.numerics.keys import row_keys
 from dimred_dask.numerics.moments import DIAGONAL, Moments, moments_of
+from dimred_dask.numerics.tiles import stack
 
 
 @dataclass(frozen=True)

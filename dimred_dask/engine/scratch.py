@@ -17,7 +17,8 @@ from dimred_dask.engine.matrix import ALL, Matrix, between, grouped_edges, overl
 from dimred_dask.engine.runtime import Pass, current
 from dimred_dask.engine.tasks import Region, Work, results
 from dimred_dask.errors import RunError
-from dimred_dask.numerics.arrays import Array, is_sparse, joined
+from dimred_dask.numerics.arrays import Array, is_sparse
+from dimred_dask.numerics.tiles import joined
 
 _TITLE = "copy to scratch"
 

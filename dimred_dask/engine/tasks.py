@@ -7,13 +7,11 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
-from functools import lru_cache
 from itertools import islice
-from threading import Event, Lock, Semaphore
+from threading import Event, Semaphore
 from typing import Any
 
-from threadpoolctl import ThreadpoolController
-
+from dimred_dask.engine.blas import one_blas_thread
 from dimred_dask.engine.matrix import Matrix
 from dimred_dask.engine.resources import usable_cores
 from dimred_dask.engine.runtime import current
@@ -22,7 +20,6 @@ from dimred_dask.numerics.arrays import Array
 Region = tuple[slice, slice]
 Task = Sequence[Region]
 
-_SMALL_SOLVE = 24 << 20
 _MOMENT, _WAITING_SHARE = 0.05, 0.1
 
 
@@ -120,34 +117,3 @@ def _in_order(futures: Iterable[Any], window: int) -> Iterator[Any]:
     while waiting:
         yield waiting.popleft().result()
         waiting.extend(islice(futures, 1))
-
-
-@lru_cache(maxsize=1)
-def _blas(modules_loaded: int) -> ThreadpoolController:
-    """Looking for BLAS libraries is slow, and only an import can bring a new one."""
-    return ThreadpoolController().select(user_api="blas")
-
-
-_limit_lock = Lock()
-_limit: dict[str, Any] = {"users": 0}
-
-
-def blas_for_solves(solve_bytes: int) -> AbstractContextManager[None]:
-    """Once woken, BLAS threads spin for a tenth of a second, on the cores of the next pass."""
-    return one_blas_thread() if solve_bytes <= _SMALL_SOLVE else nullcontext()
-
-
-@contextmanager
-def one_blas_thread() -> Iterator[None]:
-    """Tasks share out the cores. The limit is the whole process's, so its users are counted."""
-    with _limit_lock:
-        if not _limit["users"]:
-            _limit["limiter"] = _blas(len(sys.modules)).limit(limits=1)
-        _limit["users"] += 1
-    try:
-        yield
-    finally:
-        with _limit_lock:
-            _limit["users"] -= 1
-            if not _limit["users"]:
-                _limit["limiter"].restore_original_limits()

@@ -18,7 +18,8 @@ from dimred_dask.engine.matrix import ALL
 from dimred_dask.engine.runtime import Pass, current
 from dimred_dask.engine.scratch import in_row_blocks
 from dimred_dask.engine.tasks import Region, Task, Work, results
-from dimred_dask.numerics.arrays import Array, spans
+from dimred_dask.numerics.arrays import Array
+from dimred_dask.numerics.tiles import spans
 
 Summary = TypeVar("Summary")
 Merge = Callable[[Summary, Summary], Summary]

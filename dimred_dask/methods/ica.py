@@ -6,9 +6,9 @@ import numpy as np
 
 from dimred_dask.engine.dataset import Dataset
 from dimred_dask.methods.base import Plan
+from dimred_dask.methods.families.unmixing import UnmixingMethod
 from dimred_dask.methods.parameters import Components
 from dimred_dask.methods.pca import PCA
-from dimred_dask.methods.unmixing_method import UnmixingMethod
 from dimred_dask.numerics.arrays import Array, score_dtype
 from dimred_dask.numerics.centring import rebuilt
 

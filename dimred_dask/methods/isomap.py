@@ -8,9 +8,9 @@ from dimred_dask.engine.dataset import Dataset
 from dimred_dask.engine.resources import usable_cores
 from dimred_dask.engine.runtime import Footprint
 from dimred_dask.methods.base import Plan
-from dimred_dask.methods.neighbour_method import NeighbourMethod
-from dimred_dask.methods.scaling_method import ScalingMethod, scaling_bytes
-from dimred_dask.numerics.arrays import Array, score_dtype, spans, stack, tile_rows
+from dimred_dask.methods.families.neighbour import NeighbourMethod
+from dimred_dask.methods.families.scaling import ScalingMethod, scaling_bytes
+from dimred_dask.numerics.arrays import Array, score_dtype
 from dimred_dask.numerics.geodesics import geodesics
 from dimred_dask.numerics.moments import FLOAT64, moments_of
 from dimred_dask.numerics.neighbours import (
@@ -22,6 +22,7 @@ from dimred_dask.numerics.neighbours import (
     parts_of,
 )
 from dimred_dask.numerics.scaling import Scaling, Triangulation, exact_scaling, landmark_scaling
+from dimred_dask.numerics.tiles import spans, stack, tile_rows
 
 
 @dataclass(eq=False, repr=False)

@@ -5,10 +5,10 @@ from typing import Literal
 
 from dimred_dask.engine.dataset import Dataset
 from dimred_dask.methods.base import Plan
-from dimred_dask.methods.kernel_method import KernelMethod
+from dimred_dask.methods.families.kernel import KernelMethod
+from dimred_dask.methods.families.unmixing import UnmixingMethod
 from dimred_dask.methods.kernel_pca import KernelPCA
 from dimred_dask.methods.parameters import Components, NonNegative
-from dimred_dask.methods.unmixing_method import UnmixingMethod
 
 
 @dataclass(eq=False, repr=False)

@@ -10,14 +10,14 @@ from dimred_dask.engine.dataset import Dataset
 from dimred_dask.engine.runtime import Footprint, using
 from dimred_dask.errors import InputError
 from dimred_dask.methods.base import Plan
-from dimred_dask.methods.kernel_method import KernelMethod
-from dimred_dask.methods.parameters import Components, Positive
-from dimred_dask.methods.supervised import (
+from dimred_dask.methods.families.kernel import KernelMethod
+from dimred_dask.methods.families.supervised import (
     LIKELY_CLASSES,
     Discriminant,
     is_labelled,
     summed_by_class,
 )
+from dimred_dask.methods.parameters import Components, Positive
 from dimred_dask.numerics.arrays import Array, to_host
 from dimred_dask.numerics.classes import ClassMoments
 from dimred_dask.numerics.discriminants import fisher_through

@@ -11,7 +11,7 @@ from dimred_dask.engine.device import may_use_float32, offloaded
 from dimred_dask.engine.runtime import log, notice
 from dimred_dask.errors import InputError
 from dimred_dask.methods.base import Plan, are_kept
-from dimred_dask.methods.kernel_method import PILOT_ROWS, KernelMethod
+from dimred_dask.methods.families.kernel import PILOT_ROWS, KernelMethod
 from dimred_dask.methods.parameters import Components, NonNegative
 from dimred_dask.methods.solvers.kernel import KernelProblem, wanted_count
 from dimred_dask.methods.solvers.preimage import automatic_alpha, fit_preimage

@@ -13,19 +13,19 @@ from dimred_dask.engine.runtime import Footprint, notice, using
 from dimred_dask.engine.verbs import reduce
 from dimred_dask.errors import InputError
 from dimred_dask.methods.base import Plan
-from dimred_dask.methods.linear_method import LinearMethod
-from dimred_dask.methods.parameters import Components
-from dimred_dask.methods.solvers import SQUARE_IS_CHEAP, is_wide
-from dimred_dask.methods.solvers.covariance import scatter_footprint
-from dimred_dask.methods.solvers.discriminant import directions_of, wide_directions
-from dimred_dask.methods.solvers.spectrum import spectrum_plan
-from dimred_dask.methods.supervised import (
+from dimred_dask.methods.families.linear import LinearMethod
+from dimred_dask.methods.families.supervised import (
     LIKELY_CLASSES,
     Discriminant,
     classes_of,
     is_labelled,
     summed_by_class,
 )
+from dimred_dask.methods.parameters import Components
+from dimred_dask.methods.solvers import SQUARE_IS_CHEAP, is_wide
+from dimred_dask.methods.solvers.covariance import scatter_footprint
+from dimred_dask.methods.solvers.discriminant import directions_of, wide_directions
+from dimred_dask.methods.solvers.spectrum import spectrum_plan
 from dimred_dask.numerics.classes import ClassMoments, Grouped, class_moments_of
 from dimred_dask.numerics.discriminants import Discriminants
 from dimred_dask.numerics.eigen import signs

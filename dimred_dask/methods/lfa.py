@@ -9,7 +9,7 @@ from dimred_dask.engine.dataset import Dataset
 from dimred_dask.engine.runtime import notice
 from dimred_dask.errors import InputError
 from dimred_dask.methods.base import Plan, are_kept
-from dimred_dask.methods.linear_method import InvertibleLinearMethod
+from dimred_dask.methods.families.linear import InvertibleLinearMethod
 from dimred_dask.methods.parameters import Components, Count, Seed
 from dimred_dask.methods.pca import PCA
 from dimred_dask.methods.solvers.spectrum import Eigenbasis

@@ -8,7 +8,7 @@ from dimred_dask.engine.budget import BASELINE, reserve
 from dimred_dask.engine.dataset import Dataset
 from dimred_dask.engine.runtime import log, notice
 from dimred_dask.methods.base import Plan, are_kept
-from dimred_dask.methods.neighbour_method import NeighbourMethod
+from dimred_dask.methods.families.neighbour import NeighbourMethod
 from dimred_dask.numerics.arrays import Array
 from dimred_dask.numerics.barycentric import barycentric_weights, best_kept
 from dimred_dask.numerics.eigen import basis_capacity, signs

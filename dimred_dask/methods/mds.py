@@ -12,8 +12,8 @@ from dimred_dask.engine.runtime import Footprint, notice
 from dimred_dask.engine.sampling import rows_drawn, rows_in_order
 from dimred_dask.engine.verbs import reduce
 from dimred_dask.methods.base import Plan
+from dimred_dask.methods.families.scaling import JUDGED_POINTS, ScalingMethod, scaling_bytes
 from dimred_dask.methods.pca import PCA
-from dimred_dask.methods.scaling_method import JUDGED_POINTS, ScalingMethod, scaling_bytes
 from dimred_dask.methods.solvers import distance_table
 from dimred_dask.numerics.arrays import Array, is_sparse, score_dtype, to_host
 from dimred_dask.numerics.centring import projected

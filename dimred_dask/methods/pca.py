@@ -17,18 +17,12 @@ from dimred_dask.methods.parameters import Components, Seed
 from dimred_dask.methods.solvers import SOLVERS, cheapest, covariance, krylov
 from dimred_dask.methods.solvers.problem import Axes, Problem, needed_factors
 from dimred_dask.methods.solvers.rank import above_rounding
-from dimred_dask.numerics.arrays import (
-    Array,
-    beside,
-    by_tiles,
-    is_sparse,
-    on_gpu,
-    score_dtype,
-)
+from dimred_dask.numerics.arrays import Array, beside, is_sparse, on_gpu, score_dtype
 from dimred_dask.numerics.centring import Centred, projected, projection_rows, rebuilt
 from dimred_dask.numerics.eigen import signs
 from dimred_dask.numerics.moments import DIAGONAL, FLOAT64, QR, Moments
 from dimred_dask.numerics.precision import EPS, amplification, rounding_residual
+from dimred_dask.numerics.tiles import by_tiles
 
 
 @dataclass(eq=False, repr=False)

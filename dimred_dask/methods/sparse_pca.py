@@ -8,7 +8,7 @@ import numpy as np
 from dimred_dask.engine.dataset import Dataset
 from dimred_dask.engine.runtime import notice
 from dimred_dask.methods.base import Plan
-from dimred_dask.methods.linear_method import InvertibleLinearMethod
+from dimred_dask.methods.families.linear import InvertibleLinearMethod
 from dimred_dask.methods.parameters import Count, NonNegative
 from dimred_dask.methods.pca import PCA
 from dimred_dask.methods.solvers.spectrum import Eigenbasis, spectrum_of, spectrum_plan

@@ -6,9 +6,10 @@ from itertools import combinations_with_replacement, islice
 import numpy as np
 from scipy.sparse import csr_array, diags_array, eye_array, tril
 
-from dimred_dask.numerics.arrays import Array, is_sparse, spans, stack
+from dimred_dask.numerics.arrays import Array, is_sparse
 from dimred_dask.numerics.eigen import ritz_pairs
 from dimred_dask.numerics.neighbours import NeighbourIndex
+from dimred_dask.numerics.tiles import spans, stack
 
 _REGULARIZATION = 1e-3  # scikit-learn's `reg`
 _SHIFT = 1e-13

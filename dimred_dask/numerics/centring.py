@@ -10,17 +10,13 @@ from numpy.typing import DTypeLike
 from dimred_dask.numerics.arrays import (
     Array,
     beside,
-    by_tiles,
     converted,
-    copy_tile,
     dense,
     is_sparse,
     namespace,
     on_gpu,
-    spans,
-    sparse_tile_rows,
-    tile_rows,
 )
+from dimred_dask.numerics.tiles import by_tiles, copy_tile, spans, sparse_tile_rows, tile_rows
 
 _LONG_RUN = 4096
 _IN_CACHE = 1 << 17

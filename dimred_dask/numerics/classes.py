@@ -7,19 +7,12 @@ from typing import Self
 
 import numpy as np
 
-from dimred_dask.numerics.arrays import (
-    Array,
-    converted,
-    dense,
-    is_sparse,
-    spans,
-    tile_rows,
-    to_host,
-)
+from dimred_dask.numerics.arrays import Array, converted, dense, is_sparse, to_host
 from dimred_dask.numerics.centring import shifted_sparse
 from dimred_dask.numerics.labels import encode
 from dimred_dask.numerics.moments import FLOAT64, Features, Moments, moments_of
 from dimred_dask.numerics.products import gram, work_dtype
+from dimred_dask.numerics.tiles import spans, tile_rows
 
 _FEW_CLASSES = 128
 _SPARSE_IS_FASTER = 0.1

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from dimred_dask.numerics.arrays import Array, beside, namespace, spans, tile_rows, to_host
+from dimred_dask.numerics.arrays import Array, beside, namespace, to_host
+from dimred_dask.numerics.tiles import spans, tile_rows
 
 
 def contrast_sums(values: Array, weights: np.ndarray | None, matrix: np.ndarray, fun: str) -> Array:

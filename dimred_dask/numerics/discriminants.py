@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dimred_dask.numerics.arrays import Array, by_tiles, tile_rows, to_host
+from dimred_dask.numerics.arrays import Array, to_host
 from dimred_dask.numerics.classes import ClassMoments
 from dimred_dask.numerics.eigen import top_eigenpairs
 from dimred_dask.numerics.precision import EPS, rounding_squares
+from dimred_dask.numerics.tiles import by_tiles, tile_rows
 
 LEAST_SPREAD = 1e-6
 """The variance within classes, against a feature's own, that a direction with none is given."""

@@ -5,7 +5,8 @@ from typing import Literal
 import numpy as np
 
 from dimred_dask.errors import InputError
-from dimred_dask.numerics.arrays import Array, compact_csr, dense, is_sparse, spans, tile_rows
+from dimred_dask.numerics.arrays import Array, compact_csr, dense, is_sparse
+from dimred_dask.numerics.tiles import spans, tile_rows
 
 Metric = Literal[
     "braycurtis",

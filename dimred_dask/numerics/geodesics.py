@@ -6,10 +6,7 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import dijkstra
 
-from dimred_dask.numerics.arrays import (
-    spans,
-    tile_rows,
-)
+from dimred_dask.numerics.tiles import spans, tile_rows
 
 _LARGEST_POCKET = 24
 

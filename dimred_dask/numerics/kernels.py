@@ -6,19 +6,9 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dimred_dask.numerics.arrays import (
-    TILE_ROWS,
-    Array,
-    beside,
-    copy_tile,
-    dense,
-    is_sparse,
-    namespace,
-    on_gpu,
-    spans,
-    tile_rows,
-)
+from dimred_dask.numerics.arrays import Array, beside, dense, is_sparse, namespace, on_gpu
 from dimred_dask.numerics.centring import Centred, shifted
+from dimred_dask.numerics.tiles import TILE_ROWS, copy_tile, spans, tile_rows
 
 SHIFT_INVARIANT = ("rbf", "laplacian", "linear")  # the last, once it is centred
 

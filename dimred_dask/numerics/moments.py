@@ -6,17 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from dimred_dask.numerics.arrays import (
-    Array,
-    beside,
-    dense,
-    is_sparse,
-    namespace,
-    on_gpu,
-    spans,
-    tile_rows,
-    to_host,
-)
+from dimred_dask.numerics.arrays import Array, beside, dense, is_sparse, namespace, on_gpu, to_host
 from dimred_dask.numerics.centring import shifted, shifted_sparse
 from dimred_dask.numerics.products import (
     DIAGONAL,
@@ -31,6 +21,7 @@ from dimred_dask.numerics.products import (
     weighted_sums,
     work_dtype,
 )
+from dimred_dask.numerics.tiles import spans, tile_rows
 
 __all__ = ["DIAGONAL", "FLOAT32", "FLOAT64", "QR", "Moments", "moments_of"]
 

@@ -10,15 +10,8 @@ import numpy as np
 from scipy.sparse import csr_array
 from threadpoolctl import ThreadpoolController
 
-from dimred_dask.numerics.arrays import (
-    Array,
-    compact_csr,
-    dense,
-    is_sparse,
-    spans,
-    stack,
-    tile_rows,
-)
+from dimred_dask.numerics.arrays import Array, compact_csr, dense, is_sparse
+from dimred_dask.numerics.tiles import spans, stack, tile_rows
 
 _WIDEST_TREE = 10
 _PAIRS_WORTH_THREADS = 10**7

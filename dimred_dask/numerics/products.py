@@ -4,15 +4,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from dimred_dask.numerics.arrays import (
-    TILE_ROWS,
-    Array,
-    beside,
-    namespace,
-    on_gpu,
-    spans,
-    tile_rows,
-)
+from dimred_dask.numerics.arrays import Array, beside, namespace, on_gpu
+from dimred_dask.numerics.tiles import TILE_ROWS, spans, tile_rows
 
 FLOAT32 = "float32"
 """Tiles are multiplied in float32, at twice the speed, and added in float64."""

@@ -11,10 +11,11 @@ from typing import Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dimred_dask.numerics.arrays import Array, by_tiles, tile_rows
+from dimred_dask.numerics.arrays import Array
 from dimred_dask.numerics.eigen import signs
 from dimred_dask.numerics.moments import Moments
 from dimred_dask.numerics.nystrom import CUTOFF, KernelAxes, axes_of, exact_axes, whitener
+from dimred_dask.numerics.tiles import by_tiles, tile_rows
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from dimred_dask.engine.dataset import Dataset
-from dimred_dask.engine.holding import remembering
+from dimred_dask.engine.remembering import remembering
 from dimred_dask.engine.runtime import log, notice
 from dimred_dask.errors import InputError
 from dimred_dask.methods.base import Method

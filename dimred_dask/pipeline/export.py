@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from dimred_dask.engine.dataset import BLOCK_BYTES
 from dimred_dask.engine.runtime import current
 from dimred_dask.errors import InputError
-from dimred_dask.numerics.arrays import spans
+from dimred_dask.numerics.tiles import spans
 from dimred_dask.store.disk import PARTIAL, sync
 from dimred_dask.store.locations import Location, Place, locate
 from dimred_dask.store.result import Result, read_result

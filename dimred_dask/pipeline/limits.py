@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from dimred_dask.engine.dataset import Column
-from dimred_dask.numerics.arrays import spans
+from dimred_dask.numerics.tiles import spans
 from dimred_dask.store.arrays import StoredArray
 
 MONITORED = ("t2", "reconstruction_error")

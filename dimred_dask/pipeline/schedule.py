@@ -7,10 +7,10 @@ import numpy as np
 
 from dimred_dask.engine.budget import budget, peak_bytes, reserve, tasks_at_once
 from dimred_dask.engine.dataset import Dataset
-from dimred_dask.engine.holding import worth_remembering
+from dimred_dask.engine.remembering import worth_remembering
 from dimred_dask.engine.runtime import Footprint
 from dimred_dask.methods.base import Plan
-from dimred_dask.methods.supervised import is_labelled
+from dimred_dask.methods.families.supervised import is_labelled
 from dimred_dask.numerics.arrays import score_dtype
 from dimred_dask.pipeline.cross_validation import plan_choice
 from dimred_dask.pipeline.fitting import planned, with_components

@@ -7,7 +7,8 @@ import numpy as np
 
 from dimred_dask.engine.dataset import Column, Dataset
 from dimred_dask.engine.matrix import ALL, Matrix, overlaps, regular_edges
-from dimred_dask.numerics.arrays import Array, is_sparse, stack
+from dimred_dask.numerics.arrays import Array, is_sparse
+from dimred_dask.numerics.tiles import stack
 from dimred_dask.store.arrays import TEXT, storable
 
 

@@ -9,7 +9,8 @@ import numpy as np
 from dimred_dask.engine.dataset import BLOCK_BYTES, Column
 from dimred_dask.engine.matrix import ALL, Matrix, between, grouped_edges, overlaps
 from dimred_dask.errors import InputError
-from dimred_dask.numerics.arrays import Array, is_sparse, stack
+from dimred_dask.numerics.arrays import Array, is_sparse
+from dimred_dask.numerics.tiles import stack
 from dimred_dask.sources.layout import Layout
 
 Cover: TypeAlias = tuple[slice, slice | np.ndarray]

@@ -15,7 +15,7 @@ import numpy as np
 
 from dimred_dask import __version__
 from dimred_dask.errors import InputError, RunError
-from dimred_dask.numerics.arrays import spans
+from dimred_dask.numerics.tiles import spans
 from dimred_dask.store.arrays import DamageError, StoredArray, stored_dtype
 from dimred_dask.store.checkpoints import Checkpoints
 from dimred_dask.store.disk import PARTIAL

@@ -14,7 +14,7 @@ from dimred_dask.engine.dataset import Block, Dataset
 from dimred_dask.engine.runtime import current, using
 from dimred_dask.engine.tasks import active_client
 from dimred_dask.engine.verbs import reduce
-from dimred_dask.numerics.arrays import spans
+from dimred_dask.numerics.tiles import spans
 from dimred_dask.store.arrays import StoredArray, storable
 from dimred_dask.store.checkpoints import Checkpoints
 from dimred_dask.store.draft import Draft

@@ -12,6 +12,7 @@ from dimred_dask.engine import budget, holding, scratch, tasks
 from dimred_dask.engine.dataset import Dataset
 from dimred_dask.engine.lazy import DaskMatrix
 from dimred_dask.engine.matrix import ALL, InMemory, regular_edges
+from dimred_dask.engine.remembering import remembering
 from dimred_dask.engine.runtime import Footprint, Pass, using
 from dimred_dask.engine.sampling import sample
 from dimred_dask.engine.verbs import collect, reduce
@@ -136,7 +137,7 @@ def test_held_data_is_computed_once_and_scratch_is_deleted(room, monkeypatch, tm
 
 def test_a_small_input_is_decoded_once():
     matrix = Stored(ROWS, (3000, 12))
-    collect(PCA(2).learn(holding.remembering(Dataset(matrix), ROWS.nbytes)))
+    collect(PCA(2).learn(remembering(Dataset(matrix), ROWS.nbytes)))
     assert len(matrix.reads) == 3
 
 
@@ -145,7 +146,7 @@ def test_what_fits_of_a_wide_input_is_decoded_once_and_changes_no_byte(solver):
     rows, found = decaying((60, 9000), dtype=np.float32), []
     for room in (0, 0.4 * rows.nbytes, rows.nbytes):
         matrix = Stored(rows, (60, 3000))
-        scores = collect(PCA(2, solver=solver).learn(holding.remembering(Dataset(matrix), room)))
+        scores = collect(PCA(2, solver=solver).learn(remembering(Dataset(matrix), room)))
         found.append((scores.tobytes(), len(matrix.reads)))
     (same,), passes = {scores for scores, _ in found}, found[0][1] // 3
     assert same and [reads for _, reads in found] == [3 * passes, 2 * passes + 1, 3]

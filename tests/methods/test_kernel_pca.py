@@ -138,7 +138,7 @@ def test_sparse_input_equals_dense_however_wide(kernel, standardize, monkeypatch
     model = KernelPCA(3, kernel=kernel, n_landmarks=30, standardize=standardize)
     expected = model.fit_transform(rows.toarray())
     np.testing.assert_allclose(model.fit_transform(rows), expected, atol=1e-8)
-    monkeypatch.setattr("dimred_dask.methods.kernel_method._WIDEST_DENSE", 10)
+    monkeypatch.setattr("dimred_dask.methods.families.kernel._WIDEST_DENSE", 10)
     np.testing.assert_allclose(model.fit_transform(rows), expected, atol=1e-8)
     assert sparse.issparse(model.landmarks_)
 

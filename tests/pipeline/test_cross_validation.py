@@ -25,7 +25,7 @@ from dimred_dask import LDA, PCA, InputError, KernelPCA, SparsePCA, cross_valida
 from dimred_dask.engine.dataset import Block, Dataset
 from dimred_dask.engine.matrix import InMemory
 from dimred_dask.engine.runtime import using
-from dimred_dask.numerics.arrays import row_keys
+from dimred_dask.numerics.keys import row_keys
 from dimred_dask.pipeline.cross_validation import incremental
 from dimred_dask.pipeline.cross_validation.folds import Folds
 from tests.jobs import dimred

@@ -11,10 +11,11 @@ from dimred_dask.engine.runtime import Footprint
 from dimred_dask.engine.sampling import head
 from dimred_dask.engine.verbs import reduce
 from dimred_dask.methods.solvers.problem import Axes, Problem
-from dimred_dask.numerics.arrays import tile_rows, to_host
+from dimred_dask.numerics.arrays import to_host
 from dimred_dask.numerics.eigen import top_eigenpairs
 from dimred_dask.numerics.moments import DENSE_IS_FASTER, FLOAT32, FLOAT64, QR, Moments, moments_of
 from dimred_dask.numerics.precision import residual_for, rung_needed, suffices
+from dimred_dask.numerics.tiles import tile_rows
 
 _PILOT_ROWS = 2048
 _ROUGH_RESIDUAL = 0.05

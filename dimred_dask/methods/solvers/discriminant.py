@@ -10,9 +10,9 @@ from numpy.typing import DTypeLike
 
 from dimred_dask.engine.dataset import Dataset
 from dimred_dask.errors import InputError
+from dimred_dask.methods.families.supervised import check_classes, summed_by_class
 from dimred_dask.methods.solvers.problem import scale_columns
 from dimred_dask.methods.solvers.spectrum import spectrum_of
-from dimred_dask.methods.supervised import check_classes, summed_by_class
 from dimred_dask.numerics.centring import projected
 from dimred_dask.numerics.classes import ClassMoments, Grouped
 from dimred_dask.numerics.discriminants import (

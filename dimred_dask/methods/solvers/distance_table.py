@@ -7,7 +7,8 @@ import numpy as np
 from dimred_dask.engine.dataset import Block, Dataset
 from dimred_dask.engine.verbs import reduce
 from dimred_dask.errors import InputError
-from dimred_dask.numerics.arrays import Array, dense, row_keys, to_host
+from dimred_dask.numerics.arrays import Array, dense, to_host
+from dimred_dask.numerics.keys import row_keys
 
 _ROUNDING = 1e-6
 

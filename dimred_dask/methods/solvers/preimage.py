@@ -8,20 +8,12 @@ import numpy as np
 
 from dimred_dask.engine.dataset import Block, Dataset
 from dimred_dask.engine.verbs import add_pairs, reduce
-from dimred_dask.numerics.arrays import (
-    Array,
-    beside,
-    by_tiles,
-    dense,
-    score_dtype,
-    spans,
-    tile_rows,
-    to_host,
-)
+from dimred_dask.numerics.arrays import Array, beside, dense, score_dtype, to_host
 from dimred_dask.numerics.centring import Centred
 from dimred_dask.numerics.kernels import Kernel, KernelFeatures
 from dimred_dask.numerics.moments import FLOAT64, Moments, moments_of
 from dimred_dask.numerics.nystrom import whitener
+from dimred_dask.numerics.tiles import by_tiles, spans, tile_rows
 
 
 @dataclass(frozen=True)

@@ -8,23 +8,17 @@ from typing import Self
 import numpy as np
 
 from dimred_dask.engine.columns import by_columns
-from dimred_dask.engine.dataset import Block, Dataset, first_non_finite, non_finite_error
+from dimred_dask.engine.dataset import Block, Dataset, non_finite_error
 from dimred_dask.engine.device import on_device
 from dimred_dask.engine.verbs import add_pairs, reduce
 from dimred_dask.methods.solvers.problem import Axes, Columns, Problem, needed_factors
-from dimred_dask.numerics.arrays import (
-    Array,
-    beside,
-    is_sparse,
-    spans,
-    sparse_tile_rows,
-    tile_rows,
-    to_host,
-)
+from dimred_dask.numerics.arrays import Array, beside, is_sparse, to_host
 from dimred_dask.numerics.centring import Centred
+from dimred_dask.numerics.finite import first_non_finite
 from dimred_dask.numerics.moments import DIAGONAL, Moments, moments_of
 from dimred_dask.numerics.precision import is_double
 from dimred_dask.numerics.products import add_products, sum_products, work_dtype
+from dimred_dask.numerics.tiles import spans, sparse_tile_rows, tile_rows
 
 
 @dataclass(frozen=True)

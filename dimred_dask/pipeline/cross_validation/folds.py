@@ -7,8 +7,9 @@ from typing import Self
 import numpy as np
 
 from dimred_dask.engine.dataset import Block
-from dimred_dask.methods.supervised import is_labelled
-from dimred_dask.numerics.arrays import Array, row_keys
+from dimred_dask.methods.families.supervised import is_labelled
+from dimred_dask.numerics.arrays import Array
+from dimred_dask.numerics.keys import row_keys
 from dimred_dask.numerics.moments import Moments
 
 NEVER = -1

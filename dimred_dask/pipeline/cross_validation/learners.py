@@ -13,13 +13,14 @@ import numpy as np
 from dimred_dask.engine.dataset import Block, Dataset
 from dimred_dask.engine.verbs import reduce
 from dimred_dask.errors import InputError
-from dimred_dask.methods.supervised import classes_of, is_labelled
-from dimred_dask.numerics.arrays import Array, spans, stack, tile_rows, to_host
+from dimred_dask.methods.families.supervised import classes_of, is_labelled
+from dimred_dask.numerics.arrays import Array, to_host
 from dimred_dask.numerics.classes import ClassMoments, class_moments_of
 from dimred_dask.numerics.discriminants import fisher, freedom, nearest
 from dimred_dask.numerics.labels import places
 from dimred_dask.numerics.moments import DIAGONAL, FLOAT64, Features, Moments, moments_of
 from dimred_dask.numerics.products import work_dtype
+from dimred_dask.numerics.tiles import spans, stack, tile_rows
 from dimred_dask.pipeline.cross_validation.folds import FoldModel, Predictor, Tally
 
 

@@ -9,7 +9,7 @@ from sklearn.base import is_classifier
 
 from dimred_dask.errors import InputError, first_refusal
 from dimred_dask.estimators.inputs import as_training_data, with_targets
-from dimred_dask.methods.supervised import classes_of
+from dimred_dask.methods.families.supervised import classes_of
 from dimred_dask.models import steps_in
 from dimred_dask.pipeline.cross_validation.choice import CrossValidateOptions, choose_components
 from dimred_dask.pipeline.cross_validation.incremental import Streamed

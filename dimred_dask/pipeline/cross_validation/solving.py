@@ -11,13 +11,14 @@ from dimred_dask.engine.dataset import Dataset
 from dimred_dask.engine.runtime import Footprint, using
 from dimred_dask.engine.sampling import sample
 from dimred_dask.methods.base import Method, Plan
-from dimred_dask.methods.kernel_method import PILOT_ROWS, KernelMethod
+from dimred_dask.methods.families.kernel import PILOT_ROWS, KernelMethod
 from dimred_dask.methods.solvers import covariance
 from dimred_dask.methods.solvers.kernel import WHITENED, KernelProblem
 from dimred_dask.methods.solvers.problem import Problem
 from dimred_dask.numerics import nystrom
-from dimred_dask.numerics.arrays import Array, row_keys, to_host
+from dimred_dask.numerics.arrays import Array, to_host
 from dimred_dask.numerics.centring import projected
+from dimred_dask.numerics.keys import row_keys
 from dimred_dask.numerics.moments import DIAGONAL, FLOAT32, FLOAT64, moments_of
 from dimred_dask.pipeline.cross_validation.folds import FoldModel
 from dimred_dask.pipeline.cross_validation.summing import Summing

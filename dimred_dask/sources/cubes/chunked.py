@@ -15,7 +15,7 @@ import numpy as np
 from dimred_dask.engine.dataset import BLOCK_BYTES
 from dimred_dask.engine.matrix import regular_overlaps
 from dimred_dask.engine.scratch import Folder, check_visible
-from dimred_dask.numerics.arrays import copy_tile
+from dimred_dask.numerics.tiles import copy_tile
 from dimred_dask.sources.cubes.cube import Box, Cube, plain, plain_dtype, shape_of
 from dimred_dask.sources.cubes.raw import REQUESTS_AT_ONCE, SLAB_BYTES, as_bytes, read_box
 from dimred_dask.sources.files import Source

@@ -7,7 +7,7 @@ from math import prod
 
 import numpy as np
 
-from dimred_dask.numerics.arrays import copy_tile, spans
+from dimred_dask.numerics.tiles import copy_tile, spans
 from dimred_dask.sources.cubes.cube import Box
 from dimred_dask.store.locations import Location
 

@@ -7,7 +7,8 @@ import numpy as np
 from dimred_dask.engine.dataset import Column
 from dimred_dask.engine.matrix import ALL, Matrix, as_csr
 from dimred_dask.errors import InputError
-from dimred_dask.numerics.arrays import Array, spans
+from dimred_dask.numerics.arrays import Array
+from dimred_dask.numerics.tiles import spans
 from dimred_dask.sources.cubes.arrays import as_matrix
 from dimred_dask.sources.cubes.cube import Cube, CubeColumn, sliceable
 from dimred_dask.sources.cubes.tree import Node, Tree, join

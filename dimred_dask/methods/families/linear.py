@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from dimred_dask.methods.base import Method
-from dimred_dask.numerics.arrays import Array, beside, by_tiles, score_dtype, tile_rows
+from dimred_dask.numerics.arrays import Array, beside, score_dtype
 from dimred_dask.numerics.centring import Centred, projected, rebuilt
 from dimred_dask.numerics.precision import is_double
+from dimred_dask.numerics.tiles import by_tiles, tile_rows
 
 _FLOAT32_CANCELLATION = 1e4  # in variance, so that a score is off by about 1e-5 of its spread
 

@@ -11,12 +11,13 @@ from dimred_dask.engine.runtime import notice
 from dimred_dask.engine.verbs import reduce
 from dimred_dask.errors import InputError
 from dimred_dask.methods.base import Method, are_kept
-from dimred_dask.numerics.arrays import Array, spans
+from dimred_dask.numerics.arrays import Array
 from dimred_dask.numerics.classes import ClassMoments, class_moments_of
 from dimred_dask.numerics.discriminants import Discriminants, nearest
 from dimred_dask.numerics.eigen import count_for_share
 from dimred_dask.numerics.labels import encode, has_label
 from dimred_dask.numerics.moments import Features
+from dimred_dask.numerics.tiles import spans
 from dimred_dask.store.arrays import TEXT, storable, stored_dtype
 
 LIKELY_CLASSES = 100

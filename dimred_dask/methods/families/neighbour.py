@@ -14,16 +14,9 @@ from dimred_dask.engine.sampling import rows_in_order
 from dimred_dask.errors import InputError
 from dimred_dask.methods.base import Method
 from dimred_dask.methods.parameters import Count, Seed
-from dimred_dask.numerics.arrays import (
-    Array,
-    by_tiles,
-    dense,
-    is_sparse,
-    score_dtype,
-    tile_rows,
-    to_host,
-)
+from dimred_dask.numerics.arrays import Array, dense, is_sparse, score_dtype, to_host
 from dimred_dask.numerics.neighbours import Found, NeighbourIndex
+from dimred_dask.numerics.tiles import by_tiles, tile_rows
 
 _WIDEST_DENSE = 256
 _AFFORDABLE_BYTES, _FEWEST_SAMPLES = 64 << 20, 2500

@@ -20,16 +20,15 @@ from dimred_dask.numerics import landmarks as choose
 from dimred_dask.numerics.arrays import (
     Array,
     beside,
-    by_tiles,
     dense,
     is_sparse,
     on_gpu,
     score_dtype,
-    tile_rows,
     to_host,
 )
 from dimred_dask.numerics.kernels import SHIFT_INVARIANT, Kernel, KernelFeatures, automatic_gamma
 from dimred_dask.numerics.precision import is_double
+from dimred_dask.numerics.tiles import by_tiles, tile_rows
 
 _WAYS = ("pivoted", "uniform", "kmeans")
 _WIDEST_DENSE = 4096

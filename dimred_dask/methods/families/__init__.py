@@ -1,0 +1,1 @@
+"""Base classes: what several methods have in common."""
