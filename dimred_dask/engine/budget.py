@@ -7,7 +7,7 @@ from dimred_dask.engine.device import gpu_tasks, uses_gpu
 from dimred_dask.engine.resources import usable_cores, usable_memory
 from dimred_dask.engine.roster import roster_of
 from dimred_dask.engine.runtime import Footprint, current
-from dimred_dask.engine.scratch import block_bytes
+from dimred_dask.engine.scratch import block_bytes, in_row_blocks, is_awkward, panel_bytes
 from dimred_dask.engine.tasks import active_client
 from dimred_dask.errors import InputError
 
@@ -24,9 +24,15 @@ def budget() -> int:
 
 def task_bytes(data: Dataset, footprint: Footprint) -> int:
     """One running task, and one finished summary that waits its turn."""
-    copies = 1 + data.matrix.read_overhead + any(not stage.column_wise for stage in data.stages)
-    reading = int(block_bytes(data) * copies) + data.matrix.read_buffers
-    return reading + footprint.task + 2 * footprint.summary
+    matrix, changed = data.matrix, any(not stage.column_wise for stage in data.stages)
+    working = block_bytes(data) * changed + footprint.task + 2 * footprint.summary
+
+    def reading(size: int) -> int:
+        return int(size * (1 + matrix.read_overhead)) + matrix.read_buffers
+
+    if is_awkward(data):  # it is copied first, and the pass then joins the copy's tiles
+        return max(reading(panel_bytes(data)), 2 * block_bytes(data) + working)
+    return reading(block_bytes(data)) + working
 
 
 def peak_bytes(data: Dataset, footprint: Footprint, tasks: int) -> int:
@@ -47,6 +53,14 @@ def tasks_at_once(data: Dataset, footprint: Footprint) -> int:
     if uses_gpu():
         wanted = gpu_tasks(block_bytes(data), footprint, wanted)
     return max(1, min(wanted, spare // max(1, task_bytes(data, footprint))))
+
+
+def made_ready(data: Dataset) -> tuple[Dataset, int]:
+    """`data` in blocks of rows that a pass can read, and how many of its tasks run at once."""
+    footprint = current().footprint
+    at_once = tasks_at_once(data, footprint)
+    data.matrix.keep_at_most(budget() - peak_bytes(data, footprint, at_once))
+    return in_row_blocks(data, at_once), at_once
 
 
 def reserve(needed: int) -> None:

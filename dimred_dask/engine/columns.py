@@ -4,11 +4,10 @@ from functools import partial
 
 import numpy as np
 
-from dimred_dask.engine.budget import tasks_at_once
+from dimred_dask.engine.budget import made_ready
 from dimred_dask.engine.dataset import BLOCK_BYTES, Block, Dataset
 from dimred_dask.engine.matrix import ALL, regular_edges
-from dimred_dask.engine.runtime import current
-from dimred_dask.engine.scratch import Tiles, fill, in_row_blocks
+from dimred_dask.engine.scratch import Tiles, fill
 from dimred_dask.engine.tasks import Region
 from dimred_dask.engine.verbs import reduce
 from dimred_dask.numerics.arrays import Array, is_sparse
@@ -27,8 +26,7 @@ def by_columns(data: Dataset) -> tuple[Dataset, np.ndarray, np.ndarray | None]:
     if is_stored_as_used(data):
         weights = Block(data, slice(0, rows), None).weights
         return Dataset(data.matrix.transposed()), np.ones(rows, bool), weights
-    at_once = tasks_at_once(data, current().footprint)
-    data = in_row_blocks(data, at_once)
+    data, at_once = made_ready(data)
     step = int(2 * BLOCK_BYTES * features / (rows * data.stages[-1].row_bytes or 1))
     tiles = Tiles(regular_edges(features, step), data.edges, data.dtype, data.density)
     fill(tiles, data.matrix, [(span, ALL) for span in data.spans], partial(_turn, data), at_once)

@@ -16,7 +16,7 @@ from dimred_dask.numerics.arrays import Array, dense, to_host
 from dimred_dask.numerics.finite import first_non_finite
 
 BLOCK_BYTES = 16 << 20
-LARGEST_BLOCK_BYTES = 256 << 20
+LARGEST_BLOCK_BYTES = 128 << 20
 """Data whose stored chunks force larger blocks than this is first copied to scratch."""
 _FEWEST_ROWS, _MOST_ROWS = 2048, 1 << 17
 _WORTH_TWO_TASKS = 4 << 20

@@ -5,11 +5,11 @@ from functools import partial
 
 import numpy as np
 
-from dimred_dask.engine.budget import budget, tasks_at_once
+from dimred_dask.engine.budget import budget, made_ready
 from dimred_dask.engine.dataset import Dataset, is_present
 from dimred_dask.engine.matrix import ALL, InMemory, Matrix
 from dimred_dask.engine.runtime import current
-from dimred_dask.engine.scratch import Tiles, fill, in_row_blocks
+from dimred_dask.engine.scratch import Tiles, fill
 from dimred_dask.engine.tasks import Region
 from dimred_dask.engine.verbs import collect
 from dimred_dask.numerics.arrays import Array
@@ -32,8 +32,7 @@ def hold(data: Dataset) -> Dataset:
     """
     if not data.stages:
         return data
-    at_once = tasks_at_once(data, current().footprint)
-    data = in_row_blocks(data, at_once)
+    data, at_once = made_ready(data)
     matrix: Matrix
     if data.shape[0] * data.shape[1] * data.dtype.itemsize <= room():
         matrix = InMemory(collect(data))

@@ -12,12 +12,11 @@ import dask.array as da
 import numpy as np
 
 from dimred_dask.engine.blas import one_blas_thread
-from dimred_dask.engine.budget import budget, tasks_at_once
-from dimred_dask.engine.dataset import LARGEST_BLOCK_BYTES, Dataset
-from dimred_dask.engine.holding import room
+from dimred_dask.engine.budget import budget, made_ready
+from dimred_dask.engine.dataset import Dataset
+from dimred_dask.engine.holding import USUALLY_KEPT, room
 from dimred_dask.engine.matrix import ALL, Matrix, as_csr, between, overlaps
 from dimred_dask.engine.runtime import current
-from dimred_dask.engine.scratch import in_row_blocks
 from dimred_dask.engine.tasks import Region, Task, Work, active_client
 from dimred_dask.numerics.arrays import Array, is_sparse
 from dimred_dask.numerics.tiles import joined
@@ -39,7 +38,7 @@ class DaskMatrix(Matrix):
         self.array: Any = array
         self.shape, self.dtype = (int(array.shape[0]), int(array.shape[1])), array.dtype
         self.chunk_edges = np.cumsum((0, *array.chunks[0]))
-        small = array.nbytes <= LARGEST_BLOCK_BYTES and not is_sparse(array._meta)
+        small = array.nbytes <= USUALLY_KEPT and not is_sparse(array._meta)
         if small and len(array.chunks[0]) < _FEW_CHUNKS:
             self.read_buffers = int(array.nbytes)  # a graph makes a chunk once, however it is cut
         else:
@@ -124,7 +123,7 @@ def from_memory(values: np.ndarray, row_chunks: tuple[int, ...]) -> da.Array:
 def to_dask(data: Dataset) -> da.Array:
     """The values of `data`, block by block."""
     name = f"dimred-{uuid.uuid4().hex}"
-    laid_out = in_row_blocks(data, tasks_at_once(data, current().footprint))
+    laid_out = made_ready(data)[0]
     matrix, spans = laid_out.matrix, laid_out.spans
     shared = dask.delayed(laid_out, name=f"{name}-dataset", traverse=False)
     meta = np.empty((0, 0), data.dtype)

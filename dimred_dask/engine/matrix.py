@@ -48,6 +48,9 @@ class Matrix(ABC):
         """A row as a message names it."""
         return f"row {row:,}"
 
+    def keep_at_most(self, size: int) -> None:  # noqa: B027
+        """A pass is to begin that leaves this many bytes for blocks kept from earlier ones."""
+
     @property
     def cell_bytes(self) -> float:
         if self.density is None:

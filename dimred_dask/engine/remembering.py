@@ -18,15 +18,24 @@ class _Shelf:
     """Blocks that are kept for as long as there is room. The first to come stay."""
 
     def __init__(self, room: int) -> None:
-        self.room, self.lock = room, Lock()
+        self.room, self.taken, self.lock = room, 0, Lock()
         self.blocks: dict[Hashable, Array] = {}
 
     def offer(self, key: Hashable, values: Array) -> None:
-        arrays = (values.data, values.indices, values.indptr) if is_sparse(values) else (values,)
-        size = sum(getattr(array.base, "nbytes", array.nbytes) for array in arrays)
         with self.lock:
-            if size <= self.room:
-                self.room, self.blocks[key] = self.room - size, values
+            if self.taken + (size := _bytes_of(values)) <= self.room:
+                self.taken, self.blocks[key] = self.taken + size, values
+
+    def shrink(self, room: int) -> None:
+        """A fit may find that it needs more than its plan said, as for many classes."""
+        self.room = min(self.room, room)
+        while self.blocks and self.taken > self.room:
+            self.taken -= _bytes_of(self.blocks.popitem()[1])
+
+
+def _bytes_of(values: Array) -> int:
+    arrays = (values.data, values.indices, values.indptr) if is_sparse(values) else (values,)
+    return sum(getattr(array.base, "nbytes", array.nbytes) for array in arrays)
 
 
 class _Remembered(Matrix):
@@ -46,6 +55,9 @@ class _Remembered(Matrix):
 
     def locate(self, row: int) -> str:
         return self.source.locate(row)
+
+    def keep_at_most(self, size: int) -> None:
+        self.shelf.shrink(size)
 
     def transposed(self) -> Matrix:
         return _Remembered(self.source.transposed(), self.shelf, not self.turned)

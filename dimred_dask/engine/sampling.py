@@ -6,11 +6,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from dimred_dask.engine.budget import tasks_at_once
+from dimred_dask.engine.budget import made_ready
 from dimred_dask.engine.dataset import Block, Dataset
 from dimred_dask.engine.matrix import ALL
-from dimred_dask.engine.runtime import current
-from dimred_dask.engine.scratch import in_row_blocks
 from dimred_dask.engine.tasks import Region, Work, results
 from dimred_dask.engine.verbs import reduce
 from dimred_dask.errors import InputError
@@ -84,7 +82,7 @@ def rows_in_order(data: Dataset, size: int, seed: int) -> tuple[Array, int]:
 
 def head(data: Dataset, size: int) -> Array:
     """Up to `size` rows of the first block: a cheap look that only steers a choice of speed."""
-    data = in_row_blocks(data, tasks_at_once(data, current().footprint))
+    data = made_ready(data)[0]
     work = Work(data.matrix, partial(_head, data, size))
     return next(results(work, [[(data.spans[0], ALL)]], 1))
 

@@ -129,13 +129,13 @@ def is_awkward(data: Dataset) -> bool:
 
 
 def block_bytes(data: Dataset) -> int:
-    """The most that a task of a pass over `data` reads at once, staging included."""
-    if not is_awkward(data):
-        return int(data.block_rows * data.row_bytes)
-    widest = int(np.diff(_panel_edges(data)).max())
-    return int(
-        max(data.block_rows * widest * data.matrix.cell_bytes, data.ideal_rows * data.row_bytes)
-    )
+    """The largest block of a pass over `data`, or over its copy if it needs one."""
+    return int((data.ideal_rows if is_awkward(data) else data.block_rows) * data.row_bytes)
+
+
+def panel_bytes(data: Dataset) -> int:
+    """The most of awkward `data` that a task reads at once as it makes the copy."""
+    return int(data.block_rows * np.diff(_panel_edges(data)).max() * data.matrix.cell_bytes)
 
 
 def in_row_blocks(data: Dataset, at_once: int) -> Dataset:

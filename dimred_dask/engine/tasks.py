@@ -21,6 +21,7 @@ Region = tuple[slice, slice]
 Task = Sequence[Region]
 
 _MOMENT, _WAITING_SHARE = 0.05, 0.1
+"""Storage is slow once reads have waited this many seconds, and this share of a pass so far."""
 
 
 @dataclass(frozen=True)

@@ -11,12 +11,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from dimred_dask.engine.budget import tasks_at_once
+from dimred_dask.engine.budget import made_ready
 from dimred_dask.engine.dataset import Block, Dataset
 from dimred_dask.engine.device import turn_at
 from dimred_dask.engine.matrix import ALL
 from dimred_dask.engine.runtime import Pass, current
-from dimred_dask.engine.scratch import in_row_blocks
 from dimred_dask.engine.tasks import Region, Task, Work, results
 from dimred_dask.numerics.arrays import Array
 from dimred_dask.numerics.tiles import spans
@@ -43,8 +42,7 @@ def reduce(
     a summary is made of arrays, scalars, tuples, lists, dicts and this package's dataclasses.
     """
     runtime, started = current(), time.monotonic()
-    at_once = tasks_at_once(data, runtime.footprint)
-    data = in_row_blocks(data, at_once)
+    data, at_once = made_ready(data)
     tasks = _tasks(data)
     key, checkpoints = str(len(runtime.passes)), runtime.checkpoints
     state: tuple[int, Any] = (checkpoints and checkpoints.load(key)) or (0, None)
@@ -73,8 +71,7 @@ def reduce(
 def stream(data: Dataset, each: Callable[[Block], Any], *, title: str) -> Iterator[Any]:
     """`each(block)` for every block, in order, for a caller that consumes them as they come."""
     runtime, started = current(), time.monotonic()
-    at_once = tasks_at_once(data, runtime.footprint)
-    data = in_row_blocks(data, at_once)
+    data, at_once = made_ready(data)
     work = Work(data.matrix, partial(_summarise_next, data, each, operator.add))
     with (
         runtime.progress(title, data.shape[0]) as advance,

@@ -152,6 +152,15 @@ def test_what_fits_of_a_wide_input_is_decoded_once_and_changes_no_byte(solver):
     assert same and [reads for _, reads in found] == [3 * passes, 2 * passes + 1, 3]
 
 
+def test_kept_blocks_make_way_for_a_pass_that_needs_their_room():
+    matrix = Stored(ROWS, (3000, 12))
+    data = remembering(Dataset(matrix), ROWS.nbytes)
+    for spare, reads in ((ROWS.nbytes, 3), (ROWS.nbytes, 3), (ROWS.nbytes // 3, 5)):
+        with using(workers=2, memory=budget.peak_bytes(data, Footprint(), 3) + spare):
+            np.testing.assert_array_equal(collect(data), ROWS)
+        assert len(matrix.reads) == reads
+
+
 def test_further_threads_read_only_while_storage_keeps_them_waiting():
     class Slow(Stored):
         def read(self, rows, columns=ALL):

@@ -126,7 +126,7 @@ def test_a_flipped_bit_fails_the_checksum(tmp_path):
     ],
 )
 def test_one_huge_chunk_is_streamed_to_scratch(tmp_path, monkeypatch, options):
-    monkeypatch.setattr(arrays, "LARGEST_GRAIN", 1000)
+    monkeypatch.setattr(arrays, "LARGEST_BLOCK_BYTES", 1000)
     monkeypatch.setattr(chunked, "BLOCK_BYTES", 1000)
     monkeypatch.setattr(codecs, "SLAB_BYTES", 50_000)
     monkeypatch.setattr(codecs, "decode", None)  # it would hold the whole chunk

@@ -9,7 +9,7 @@ from dimred_dask.engine.budget import peak_bytes, reserve
 from dimred_dask.engine.dataset import Dataset
 from dimred_dask.engine.device import may_use_float32
 from dimred_dask.engine.holding import USUALLY_KEPT
-from dimred_dask.engine.runtime import Footprint
+from dimred_dask.engine.runtime import Footprint, using
 from dimred_dask.errors import InputError
 from dimred_dask.methods.solvers.gram import axes_bytes, fits_float32
 from dimred_dask.methods.solvers.problem import Axes, Problem
@@ -52,14 +52,15 @@ def solve(data: Dataset, problem: Problem) -> Axes:
     search = _Search(data, problem)
     while not search.run():
         pass
-    return search.side.axes(search.values, search.vectors, search.rung)
+    with using(footprint=search.footprint):
+        return search.side.axes(search.values, search.vectors, search.rung)
 
 
 class _Search:
     """Finds eigenpairs from the top down, as far at a time as its arithmetic resolves them."""
 
     def __init__(self, data: Dataset, problem: Problem) -> None:
-        self.data, self.problem = data, problem
+        self.data, self.problem, self.footprint = data, problem, footprint(data, problem)
         self.random = np.random.default_rng(problem.seed)
         drawn = self._random(block_size(data, first_count(problem)))
         side: Rows | Features = (Rows if data.shape[0] >= data.shape[1] else Features)(
@@ -113,7 +114,8 @@ class _Search:
                 "the last one kept are too close. Change n_components, or set solver to "
                 "covariance or gram."
             )
-        return self._deflated(self.side.multiply(self._deflated(block), self.rung))
+        with using(footprint=self.footprint):
+            return self._deflated(self.side.multiply(self._deflated(block), self.rung))
 
     def _deflated(self, block: np.ndarray) -> np.ndarray:
         for _ in range(2 if len(self.values) else 0):
@@ -125,7 +127,8 @@ class _Search:
         self.vectors = np.concatenate([self.vectors, vectors[:, : len(values)]], axis=1)
 
     def _widen(self, count: int) -> None:
-        reserve(peak_bytes(self.data, footprint(self.data, self.problem, count), 1))
+        self.footprint = footprint(self.data, self.problem, count)
+        reserve(peak_bytes(self.data, self.footprint, 1))
         more = max(8, block_size(self.data, count) - self.start.shape[1])
         self.start = np.concatenate([self.start, self._random(more)], axis=1)[:, : self.side.size]
 

@@ -61,7 +61,7 @@ class Rows:
     """
 
     def __init__(self, data: Dataset, problem: Problem, start: np.ndarray) -> None:
-        self.data, self.size = data, data.shape[1]
+        self.data, self.size = data.unchecked()[0], data.shape[1]  # this first pass checks it
         each = partial(_first_look_at_rows, problem.standardize, _narrowed(start, data))
         moments, product = reduce(data, each, add_pairs, title="column means") or (None, start)
         self.columns, self.start = problem.columns(moments), product.T

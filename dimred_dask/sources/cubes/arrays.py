@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dimred_dask.engine.dataset import BLOCK_BYTES, Column
+from dimred_dask.engine.dataset import LARGEST_BLOCK_BYTES, Column
 from dimred_dask.errors import InputError
 from dimred_dask.sources.cubes.cube import Cube, Flattened
 from dimred_dask.sources.cubes.tree import Node, Tree
@@ -14,10 +14,8 @@ from dimred_dask.sources.layout import Grid, Layout, some
 from dimred_dask.sources.parts import Part, Request, Side
 from dimred_dask.sources.ranges import within
 
-LARGEST_GRAIN = 8 * BLOCK_BYTES
-"""Chunks that force a larger read than this are first decoded to scratch."""
 _TALLEST = 1 << 20
-"""And so are those of more rows: their labels and scores would take more than they do."""
+"""Chunks of more rows are decoded to scratch too: their scores take more than they do."""
 _LATITUDES = ("lat", "latitude", "nav_lat", "lats", "xlat")
 
 
@@ -39,7 +37,7 @@ def as_matrix(cube: Cube, sample_axes: list[int], name: str, fill: bool = True) 
         raise InputError(f"{name} holds {kind} values, and features must be real numbers.")
     matrix = Flattened(cube, sample_axes)
     tall = matrix.row_edges is not None and np.diff(matrix.row_edges).max(initial=0) > _TALLEST
-    if tall or matrix.grain_bytes > LARGEST_GRAIN or cube.buffers > 2 * LARGEST_GRAIN:
+    if tall or matrix.grain_bytes > LARGEST_BLOCK_BYTES or cube.buffers > 2 * LARGEST_BLOCK_BYTES:
         return Flattened(cube.unpacked(fill), sample_axes)
     return matrix
 
