@@ -24,9 +24,9 @@ def note_distance(table: Table, ours: Run, source: Path, operations: float) -> N
     limit = 2 * decoding + operations / speed
     table.note(
         f"The limit is {limit:.2f} s: decoding twice, {2 * decoding:.2f} s, and "
-        f"{operations / 1e9:,.0f} GFLOP at {speed / 1e9:.0f} GFLOP/s. "
-        f"The whole process takes {ours.seconds / limit:.2f} times that."
+        f"{operations / 1e9:,.0f} GFLOP at {speed / 1e9:.0f} GFLOP/s."
     )
+    table.target("Times the limit", ours.seconds / limit, at_most=1.25)
 
 
 def _probe(_: Path, source: Path) -> tuple[float, float]:
