@@ -22,7 +22,7 @@ def usable_memory() -> int:
     """The least of the host's memory, the cgroups' limits and Slurm's grant, in bytes."""
     per_core = _variable("SLURM_MEM_PER_CPU") * (_granted_cores() or 1)
     granted = (_variable("SLURM_MEM_PER_NODE") or per_core) << 20
-    return _least(_host_memory(), cgroup_memory(_PROC), granted)
+    return _least(host_memory(), cgroup_memory(_PROC), granted)
 
 
 @cache
@@ -69,7 +69,7 @@ def _granted_cores() -> int:
 
 
 @cache
-def _host_memory() -> int:
+def host_memory() -> int:
     return int(psutil.virtual_memory().total)
 
 

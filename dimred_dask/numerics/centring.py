@@ -20,6 +20,7 @@ from dimred_dask.numerics.tiles import by_tiles, copy_tile, spans, sparse_tile_r
 
 _LONG_RUN = 4096
 _IN_CACHE = 1 << 17
+_SMALL_PRODUCT = 10**6  # multiply-adds
 
 
 def shifted(values: Array, shift: Array, dtype: DTypeLike, overwrite: bool = False) -> Array:
@@ -60,9 +61,19 @@ def projected(
     scores, residual = xp.empty((rows, count), dtype), xp.zeros(width, dtype)
     for span in spans(rows, projection_rows(values, count)):
         tile = Centred.of(values[span], mean, factors, dtype, mean_is_small)
-        xp.matmul(tile.values, matrix, out=scores[span])
+        _multiply(tile.values, matrix, scores[span])
         residual = tile.residual  # the same for every tile
     return shifted(scores, residual @ matrix, dtype, overwrite=True)
+
+
+def _multiply(tile: Array, matrix: Array, out: Array) -> None:
+    """As a batch of small products, for which OpenBLAS does not first copy the rows."""
+    run = _SMALL_PRODUCT // matrix.size // 8 * 8 if matrix.size else 0
+    whole = len(tile) - len(tile) % run if run >= 16 and not on_gpu(tile) else 0
+    if whole:
+        runs = tile[:whole].reshape(-1, run, tile.shape[1])
+        np.matmul(runs, matrix, out=out[:whole].reshape(-1, run, out.shape[1]))
+    namespace(tile).matmul(tile[whole:], matrix, out=out[whole:])
 
 
 def projection_rows(values: Array, count: int) -> int:

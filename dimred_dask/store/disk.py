@@ -131,10 +131,16 @@ def sync(path: str) -> None:
 
 def _write_through(file: BinaryIO) -> None:
     """Results that pile up in the page cache push out the input, and are all synced at the end."""
+    file.flush()
+    os.fsync(file.fileno())
+    uncache(file.fileno())
+
+
+def uncache(descriptor: int, start: int = 0, length: int = 0) -> None:
+    """Free the page cache of part of a file, or by default of all. It is only advice."""
     if hasattr(os, "posix_fadvise"):
-        file.flush()
-        os.fdatasync(file.fileno())
-        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        with suppress(OSError):
+            os.posix_fadvise(descriptor, start, length, os.POSIX_FADV_DONTNEED)
 
 
 def _make_folders(path: str) -> list[str]:

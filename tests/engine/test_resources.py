@@ -71,7 +71,7 @@ def large_host(monkeypatch, tmp_path):
     for name in [name for name in os.environ if name.startswith(("SLURM", "PBS", "LSB", "NSLOTS"))]:
         monkeypatch.delenv(name)
     monkeypatch.setattr(resources, "_PROC", tmp_path)
-    monkeypatch.setattr(resources, "_host_memory", lambda: 256 * GIB)
+    monkeypatch.setattr(resources, "host_memory", lambda: 256 * GIB)
     monkeypatch.setattr(os, "cpu_count", lambda: 64)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(16)), raising=False)
 

@@ -156,3 +156,15 @@ def test_an_array_that_the_caller_opened(tmp_path):
     assert in_memory.in_memory and not on_disk.in_memory
     for matrix in (on_disk, in_memory):
         np.testing.assert_array_equal(matrix.read(slice(2, 7)), values[2:7])
+
+
+@pytest.mark.parametrize(("memory", "dropped"), [(10**6, 0), (1000, 3)])
+def test_an_array_that_outgrows_the_page_cache_is_not_left_in_it(
+    tmp_path, monkeypatch, memory, dropped
+):
+    values, advised = np.random.default_rng(0).random((90, 4)), []
+    zarr.create_array(tmp_path / "x.zarr", data=values, chunks=(30, 4))
+    monkeypatch.setattr(chunked, "host_memory", lambda: memory)
+    monkeypatch.setattr("os.posix_fadvise", lambda *arguments: advised.append(arguments))
+    np.testing.assert_array_equal(read(tmp_path / "x.zarr"), values)
+    assert len(advised) == dropped

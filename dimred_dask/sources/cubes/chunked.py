@@ -14,12 +14,14 @@ import numpy as np
 
 from dimred_dask.engine.dataset import BLOCK_BYTES
 from dimred_dask.engine.matrix import regular_overlaps
+from dimred_dask.engine.resources import host_memory
 from dimred_dask.engine.scratch import Folder, check_visible
 from dimred_dask.numerics.tiles import copy_tile
 from dimred_dask.sources.cubes.cube import Box, Cube, plain, plain_dtype, shape_of
 from dimred_dask.sources.cubes.raw import REQUESTS_AT_ONCE, SLAB_BYTES, as_bytes, read_box
 from dimred_dask.sources.files import Source
 from dimred_dask.sources.staging import run_all
+from dimred_dask.store.disk import uncache
 from dimred_dask.store.locations import Location, locate
 
 Index = tuple[int, ...]
@@ -102,7 +104,8 @@ class Chunked(Cube):
         from dimred_dask.sources.cubes.codecs import decode
 
         shape, spare = self._as_stored(self.chunks), None
-        for place, content, (within, target) in zip(places, _fetch(places), parts, strict=True):
+        contents = _fetch(places, prod(self.counts))
+        for place, content, (within, target) in zip(places, contents, parts, strict=True):
             if place is None or (content is None and self.source.entry is None):
                 target[...] = self.fill
                 continue
@@ -189,8 +192,11 @@ class _Unpacked(Chunked):
         return (Place(file) if file.stat() else None for file in map(self.file, indices))
 
 
-def _fetch(places: list[Place | None]) -> Iterator[Any]:
-    """Each chunk's stored bytes, which last until the next is asked for; None if it is absent."""
+def _fetch(places: list[Place | None], chunks: int) -> Iterator[Any]:
+    """Each chunk's stored bytes, which last until the next is asked for; None if it is absent.
+
+    If the array's `chunks` outgrow the page cache, none would last there until the next pass.
+    """
     if any(place and place.file.remote for place in places):
         with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
             yield from pool.map(lambda p: p and p.file.read(p.start, p.stop), places)
@@ -206,4 +212,6 @@ def _fetch(places: list[Place | None]) -> Iterator[Any]:
                     buffer = np.empty(length + length // 8, np.uint8)
                 file.seek(place.start)
                 content = buffer[: file.readinto(buffer[:length].data)]
+                if length * chunks > host_memory():
+                    uncache(file.fileno(), place.start, length)
         yield content
