@@ -90,7 +90,7 @@ class DaskMatrix(Matrix):
 
 
 class _Computed(Matrix):
-    """A Dask array's chunks, in memory. It keeps that array's grain, and so gives its bytes."""
+    """A Dask array's chunks, in memory."""
 
     in_memory = True
 
