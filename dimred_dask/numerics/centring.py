@@ -53,9 +53,7 @@ def projected(
     """`((values - mean) * factors) @ matrix`, in tiles. Sparse rows take float64."""
     if is_sparse(values):
         centred = partial(Centred.of, mean=mean, factors=factors, dtype=np.float64)
-        return by_tiles(
-            lambda tile: centred(tile).times(matrix), values, projection_rows(values, 0)
-        )
+        return by_tiles(lambda tile: centred(tile).times(matrix), values, sparse_tile_rows(values))
     xp, (rows, width), count = namespace(values), values.shape, matrix.shape[1]
     matrix = xp.asarray(matrix, dtype, order="C" if rows > 16 * count else "K")
     scores, residual = xp.empty((rows, count), dtype), xp.zeros(width, dtype)

@@ -33,11 +33,8 @@ def geodesics(graph: csr_array, landmarks: np.ndarray, dtype: np.dtype) -> np.nd
 def _among_all(graph: csr_array) -> np.ndarray:
     """A point in a small pocket needs no search: its paths stay inside or pass a searched one."""
     edges = [slice(start, stop) for start, stop in pairwise(graph.indptr.tolist())]
-    pockets, searched = (
-        _pockets([graph.indices[own].tolist() for own in edges]),
-        np.ones(len(edges), bool),
-    )
-    inner = np.concatenate(pockets)
+    pockets = _pockets([graph.indices[own].tolist() for own in edges])
+    inner, searched = np.concatenate(pockets), np.ones(len(edges), bool)
     searched[inner] = False
     found = np.empty(graph.shape)
     found[searched] = dijkstra(graph, indices=np.flatnonzero(searched))

@@ -1,7 +1,6 @@
 """Cut rows into tiles that stay in cache, and join tiles again."""
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import accumulate
 
 import numpy as np
 
@@ -29,14 +28,11 @@ def joined(grid: Sequence[Sequence[Array]]) -> Array:
     if len(grid[0]) == 1 or any(is_sparse(tile) for line in grid for tile in line):
         return stack([stack(line, axis=1) for line in grid])
     shape = sum(len(line[0]) for line in grid), sum(tile.shape[1] for tile in grid[0])
-    whole = np.empty_like(grid[0][0], shape=shape)
-    for line, top in zip(
-        grid, accumulate((len(line[0]) for line in grid), initial=0), strict=False
-    ):
-        for tile, left in zip(
-            line, accumulate((t.shape[1] for t in line), initial=0), strict=False
-        ):
-            copy_tile(tile, whole[top : top + len(tile), left : left + tile.shape[1]])
+    whole, top = np.empty_like(grid[0][0], shape=shape), 0
+    for line in grid:
+        band, left = whole[top : (top := top + len(line[0]))], 0
+        for tile in line:
+            copy_tile(tile, band[:, left : (left := left + tile.shape[1])])
     return whole
 
 

@@ -10,7 +10,7 @@ from dimred_dask.engine.dataset import BLOCK_BYTES, Column
 from dimred_dask.engine.matrix import ALL, Matrix, between, grouped_edges, overlaps
 from dimred_dask.errors import InputError
 from dimred_dask.numerics.arrays import Array, is_sparse
-from dimred_dask.numerics.tiles import stack
+from dimred_dask.numerics.tiles import joined
 from dimred_dask.sources.layout import Layout
 
 Cover: TypeAlias = tuple[slice, slice | np.ndarray]
@@ -73,9 +73,9 @@ class Rows(_View):
     def read(self, rows: slice, columns: slice = ALL) -> Array:
         covers = list(_covers(self.runs.in_source(rows), self.bands)) or [(slice(0, 0), ALL)]
         panels = [columns] if self.is_window else _cut(self.panels, columns)
-        return stack(
+        return joined(
             [
-                stack([self.source.read(cover, panel)[within] for panel in panels], axis=1)
+                [self.source.read(cover, panel)[within] for panel in panels]
                 for cover, within in covers
             ]
         )
@@ -122,7 +122,7 @@ class Columns(_View):
         in_order = not (np.diff(wanted) < 0).any()
         if self.density is None and len(bands) * len(covers) > 1:
             return self._assembled(bands, covers, None if in_order else order)
-        values = stack([stack([self._tile(b, *cover) for cover in covers], axis=1) for b in bands])
+        values = joined([[self._tile(band, *cover) for cover in covers] for band in bands])
         return values if in_order else take_columns(values, np.argsort(order))
 
     def _assembled(
