@@ -13,6 +13,13 @@ class RunError(RuntimeError):
     """The run failed and a retry may help (exit status 1)."""
 
 
+class NewerFormatError(InputError):
+    """A sound result holds something that only a later version knows."""
+
+    def __init__(self, what: str) -> None:
+        super().__init__(f"{what} was written by a newer dimred_dask. Upgrade to read it.")
+
+
 def first_refusal(error: Any) -> tuple[str, str]:
     """The first key in a pydantic `ValidationError`, and why each of its forms was refused."""
     problems = error.errors()

@@ -4,22 +4,36 @@ import hashlib
 import platform
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
 from dimred_dask import __version__
 from dimred_dask.engine.runtime import using
-from dimred_dask.errors import InputError
+from dimred_dask.errors import InputError, NewerFormatError
 from dimred_dask.methods import CLASS_NAMES, method_class
 from dimred_dask.methods.base import Method
 from dimred_dask.store.arrays import encode
 from dimred_dask.store.draft import Draft, drafting, now
 from dimred_dask.store.locations import Location, Place, locate
+from dimred_dask.store.migrations import model_record, upgraded_step
+from dimred_dask.store.overlap import Training, refuse_shared_files
 from dimred_dask.store.result import Result, digest, read_result
-from dimred_dask.store.trees import Arrays, flatten, rebuild
+from dimred_dask.store.trees import Arrays, array_names, flatten, rebuild
 from dimred_dask.store.workspace import claim, explained
 
 Options = Mapping[str, Any] | None
 IfExists = Literal["error", "replace"]
+FlatStep = tuple[dict[str, Any], Arrays]
+"""The attributes and the arrays of a step's group."""
+
+
+@dataclass(frozen=True)
+class Model:
+    steps: list[Method]
+    id: str | None = None
+    """The `model_id` that it was first stored with, which outlasts any change of format."""
+    training: list[Training] = field(default_factory=list)
+    """The files that it was fitted to, if a job fitted it."""
 
 
 def save(
@@ -31,14 +45,14 @@ def save(
     --------
     >>> save(PCA(2).fit(X), "pca.zarr")  # doctest: +SKIP
     """
-    write_model(_fitted_steps(model), locate(path, storage_options), if_exists)
+    write_model(Model(_fitted_steps(model)), locate(path, storage_options), if_exists)
 
 
 def load(path: Place, *, storage_options: Options = None) -> Any:
     """The fitted estimator in a saved model or a job's result; a `Pipeline` for several steps."""
     from dimred_dask.estimators import estimator_class
 
-    steps = read_steps(read_result(path, storage_options))
+    steps = read_model(read_result(path, storage_options)).steps
     estimators = [estimator_class(step.name).restore(step.parameters, step.state) for step in steps]
     if len(estimators) == 1:
         return estimators[0]
@@ -58,12 +72,12 @@ def merge(*models: Any, storage_options: Options = None) -> Any:
 
     if len(models) == 1 and isinstance(models[0], list | tuple):
         models = tuple(models[0])
-    union = _merged(
-        _fitted_steps(model)
+    [union] = _merged(
+        Model(_fitted_steps(model))
         if isinstance(model, Method) or hasattr(model, "steps")
-        else read_steps(read_result(model, storage_options))
+        else read_model(read_result(model, storage_options))
         for model in models
-    )
+    ).steps
     return estimator_class(union.name).restore(union.parameters, union.state)
 
 
@@ -75,25 +89,27 @@ def merge_stores(stores: Sequence[Location], output: Location, if_exists: IfExis
         raise InputError("A store is named twice, which would count its rows twice.")
     parts = [read_result(store) for store in stores]
     with using(notices=[]) as runtime:
-        union = _merged(read_steps(part) for part in parts)
+        union = _merged(map(read_model, parts))
     merged = [{"name": str(part.location), "model_id": part.record["model_id"]} for part in parts]
-    return write_model([union], output, if_exists, notices=runtime.notices, merged=merged)
+    return write_model(union, output, if_exists, notices=runtime.notices, merged=merged)
 
 
-def read_steps(result: Result) -> list[Method]:
-    """The fitted steps of a result, without scikit-learn."""
+def read_model(result: Result) -> Model:
+    """Without scikit-learn. The stored bytes are verified before any object is built of them."""
     with result.guarded():
-        numbers = range(max(1, len(result.record["methods"])))
-        steps = [_read_step(result, f"model/{number}") for number in numbers]
-        if model_id(steps) != result.record["model_id"]:
+        record = model_record(result.record)
+        flat = [_read_step(result, *each) for each in enumerate(record["parameters"])]
+        if _checksum(flat) != record["model_checksum"]:
             raise ValueError("the model is not the one that was stored")
-    return steps
+        trees = (rebuild(attributes, arrays.__getitem__) for attributes, arrays in flat)
+        steps = [step_from(upgraded_step(tree, record["format_version"])) for tree in trees]
+    return Model(steps, record["model_id"], record["training"])
 
 
-def write_model(steps: list[Method], output: Location, if_exists: IfExists, **more: Any) -> Result:
+def write_model(model: Model, output: Location, if_exists: IfExists, **more: Any) -> Result:
     if if_exists not in ("error", "replace"):
         raise InputError(f"if_exists is {if_exists!r}; it must be 'error' or 'replace'.")
-    identity = model_id(steps)
+    identity = _checksum([_flat_step(step) for step in model.steps])
     with explained(output), claim(output) as space:
         if space.result and space.result.record["identity"] == identity:
             space.tidy(identity)
@@ -105,19 +121,24 @@ def write_model(steps: list[Method], output: Location, if_exists: IfExists, **mo
             )
         with drafting(space, identity) as draft:
             empty = {"rows": 0, "arrays": [], "sources": [], "passes": [], "notices": []}
-            return draft.commit({"identity": identity, **add_model(draft, steps), **empty, **more})
+            return draft.commit({"identity": identity, **add_model(draft, model), **empty, **more})
 
 
-def add_model(draft: Draft, steps: list[Method]) -> dict[str, Any]:
+def add_model(draft: Draft, model: Model) -> dict[str, Any]:
     """Add the groups `model/N`, and return the model's part of the result's record."""
+    steps, flat = model.steps, [_flat_step(step) for step in model.steps]
     draft.add_group("model", {}, {})
-    for number, step in enumerate(steps):
-        draft.add_group(f"model/{number}", *flat_step(step))
+    for number, group in enumerate(flat):
+        draft.add_group(f"model/{number}", *group)
+    checksum = _checksum(flat)
     libraries = ("numpy", "scipy", "zarr", "dask", "distributed", "sklearn", "pyarrow", "numba")
     versions = {name: sys.modules[name].__version__ for name in libraries if name in sys.modules}
     return {
-        "model_id": model_id(steps),
+        "model_id": model.id or checksum,
+        "model_checksum": checksum,
         "methods": [step.name for step in steps],
+        "parameters": [list(step.parameters) for step in steps],
+        "training": model.training,
         "features": int(steps[0].n_features_in_),
         "n_components": int(steps[-1].n_components_),
         "created": now(),
@@ -125,18 +146,15 @@ def add_model(draft: Draft, steps: list[Method]) -> dict[str, Any]:
     }
 
 
-def model_id(steps: list[Method]) -> str:
-    """A digest of the parameters and of every fitted value."""
+def _checksum(flat: list[FlatStep]) -> str:
     contents = hashlib.sha256()
-    flat = [flat_step(step) for step in steps]
     for _, arrays in flat:
         for name in sorted(arrays):
             contents.update(encode(arrays[name])[0])
     return digest([attributes for attributes, _ in flat], contents.hexdigest())
 
 
-def flat_step(step: Method) -> tuple[dict[str, Any], Arrays]:
-    """The attributes and the arrays of a step's group."""
+def _flat_step(step: Method) -> FlatStep:
     arrays: Arrays = {}
     fitted = {name[:-1]: value for name, value in sorted(step.state.items())}
     fitted = flatten(fitted, arrays)
@@ -148,21 +166,24 @@ def step_from(tree: dict[str, Any]) -> Method:
     parameters = dict(tree)
     name, fitted = parameters.pop("method"), parameters.pop("fitted")
     if name not in CLASS_NAMES:
-        raise ValueError(f"this version of dimred_dask has no method {name!r}")
-    return method_class(name).restore(parameters, {f"{k}_": value for k, value in fitted.items()})
+        raise NewerFormatError(f"A model of the method {name!r}")
+    kind = method_class(name)
+    for unknown in parameters.keys() - {parameter.name for parameter in fields(kind)}:
+        raise NewerFormatError(f"A {name} model with the parameter {unknown!r}")
+    return kind.restore(parameters, {f"{key}_": value for key, value in fitted.items()})
 
 
 def as_stored(step: Method) -> Method:
     """`step` as `load` would give it, down to the layout of its arrays in memory."""
-    attributes, arrays = flat_step(step)
+    attributes, arrays = _flat_step(step)
     return step_from(rebuild(attributes, arrays.__getitem__))
 
 
-def _read_step(result: Result, group: str) -> Method:
-    known = {"method", "fitted"}
-    if (name := result.attributes(group)["method"]) in CLASS_NAMES:
-        known |= set(method_class(name).__dataclass_fields__)  # it also imports the state's classes
-    return step_from({key: value for key, value in result.tree(group).items() if key in known})
+def _read_step(result: Result, number: int, parameters: list[str]) -> FlatStep:
+    group = f"model/{number}"
+    stored = result.attributes(group)  # a user may have added attributes of their own
+    attributes = {key: stored[key] for key in ("method", *parameters, "fitted")}
+    return attributes, {name: result.whole(f"{group}/{name}") for name in array_names(attributes)}
 
 
 def steps_in(model: Any) -> list[Method]:
@@ -185,9 +206,11 @@ def _fitted_steps(model: Any) -> list[Method]:
     return steps
 
 
-def _merged(models: Iterable[list[Method]]) -> Method:
+def _merged(models: Iterable[Model]) -> Model:
     parts: list[Method] = []
-    for steps in models:
+    training: list[Training] = []
+    for model in models:
+        steps, training = model.steps, training + model.training
         if len(steps) != 1:
             raise InputError(f"Only models of one step can be merged, and one has {len(steps)}.")
         if parts and steps[0].name != parts[0].name:
@@ -199,4 +222,5 @@ def _merged(models: Iterable[list[Method]]) -> Method:
         parts.append(method_class(steps[0].name).restore(steps[0].parameters, state))
     if not parts:
         raise InputError("There is no model to merge.")
-    return type(parts[0]).merged(parts)
+    refuse_shared_files(training)
+    return Model([type(parts[0]).merged(parts)], training=training)

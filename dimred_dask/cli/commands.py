@@ -120,14 +120,14 @@ def inspect(store: Store, as_json: AsJson = False, options: StorageOptions = Non
 @app.command()
 def verify(store: Store, options: StorageOptions = None) -> None:
     """Read every chunk of a result against its checksum."""
-    from dimred_dask.models import read_steps
+    from dimred_dask.models import read_model
     from dimred_dask.store.result import read_result
     from dimred_dask.store.verify import verify
 
     result = read_result(_locate(store, options))
     with showing_progress(), result.guarded():
         chunks = verify(result)
-    read_steps(result)
+    read_model(result)
     print(f"{result.location} is sound: all {chunks:,} chunks match their checksums.")
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from dimred_dask.engine.dataset import Dataset
 from dimred_dask.errors import InputError
-from dimred_dask.models import read_steps
+from dimred_dask.models import read_model
 from dimred_dask.pipeline.building import counted, limits_of
 from dimred_dask.pipeline.fitting import phase
 from dimred_dask.pipeline.identity import Job
@@ -22,7 +22,7 @@ from dimred_dask.store.result import Result
 
 def append(job: Job, draft: Draft, present: Result) -> dict[str, Any]:
     """Extend the draft's arrays, and return the record of the whole."""
-    record, steps = present.record, read_steps(present)
+    record, steps = present.record, read_model(present).steps
     ledger = Ledger(job, present, steps, [dict(source) for source in record["sources"]])
     with phase(draft, "open"):
         additions = ledger.additions()

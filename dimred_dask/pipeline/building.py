@@ -8,7 +8,7 @@ from dimred_dask.engine.remembering import remembering
 from dimred_dask.engine.runtime import log, notice
 from dimred_dask.errors import InputError
 from dimred_dask.methods.base import Method
-from dimred_dask.models import add_model
+from dimred_dask.models import Model, add_model
 from dimred_dask.pipeline.fitting import cross_validate, fit, phase, with_components
 from dimred_dask.pipeline.identity import Job
 from dimred_dask.pipeline.limits import MONITORED, count_above, quantile
@@ -49,10 +49,11 @@ def build(job: Job, draft: Draft) -> dict[str, Any]:
     sources = [job.inputs.record(file, rows.start, rows.stop, data) for file, rows in ranges]
     job.inputs.check_unchanged(job.inputs.files)
     draft.add_tree("input", "provenance", replace(data.provenance, files=()))
+    model = job.model if fitted else Model(steps, training=[job.inputs.training(data)])
     return {
         "identity": job.identity,
         "recipe": job.recipe,
-        **add_model(draft, steps),
+        **add_model(draft, model),
         "rows": int(data.shape[0]),
         "arrays": names,
         "sources": sources,

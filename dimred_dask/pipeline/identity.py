@@ -1,17 +1,20 @@
 """What a job is, and what it must therefore do with whatever its output holds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Literal, Self
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel
 
 from dimred_dask.errors import InputError
 from dimred_dask.methods.base import Method
-from dimred_dask.models import model_id, read_steps
+from dimred_dask.models import Model, read_model
 from dimred_dask.pipeline.config import Config, OutputOptions
 from dimred_dask.pipeline.inputs import Inputs, check_apart
 from dimred_dask.pipeline.limits import MONITORED
 from dimred_dask.sources.options import Elsewhere
 from dimred_dask.store.locations import Location
+from dimred_dask.store.migrations import identifying
 from dimred_dask.store.result import Result, digest, read_result
 from dimred_dask.store.secrets import redact, redacted
 from dimred_dask.store.trees import flatten
@@ -25,9 +28,8 @@ class Job:
     config: Config
     output: Location
     inputs: Inputs
-    steps: list[Method]
-    """Those of the config, not yet fitted, or those of its `model`."""
-    model_id: str | None
+    model: Model
+    """The config's steps, not yet fitted, or the stored model that it names."""
 
     @classmethod
     def of(cls, config: Config) -> Self:
@@ -44,9 +46,18 @@ class Job:
             present.record["sources"] if present and sections.output.if_exists == "append" else []
         )
         inputs = Inputs.listed(options, [source["name"] for source in seen])
-        steps = read_steps(read_result(model)) if model else config.steps
-        _check_outputs(sections.output, steps, fitted=model is not None)
-        return cls(config, output, inputs, steps, model_id(steps) if model else None)
+        found = read_model(read_result(model)) if model else Model(config.steps)
+        _check_outputs(sections.output, found.steps, fitted=model is not None)
+        return cls(config, output, inputs, found)
+
+    @property
+    def steps(self) -> list[Method]:
+        return self.model.steps
+
+    @property
+    def model_id(self) -> str | None:
+        """None if the job fits its own."""
+        return self.model.id
 
     @property
     def wanted(self) -> OutputOptions:
@@ -58,15 +69,17 @@ class Job:
         keys = {
             key: {"elsewhere": value.variable} if isinstance(value, Elsewhere) else value
             for key, value in self.inputs.options
-            if value is not None and key not in ("path", "storage_options")
+            if value is not None and key not in ("path", "storage_options", "allow")
         }
-        steps = [(step.name, flatten(step.parameters, {})) for step in self.config.steps]
+        if csv := self.inputs.options.csv:
+            keys["csv"] = " ".join(f"{k}={v!r}" for k, v in _section_keys("csv", csv).items())
+        steps = [(step.name, flatten(_step_keys(step), {})) for step in self.config.steps]
         choice = self.config.sections.cross_validate
         limits = None if self.model_id else self.wanted.limits
         return {
             "input": digest(keys),
             "steps": digest(steps, limits),
-            "cross_validate": digest(choice and choice.model_dump()),
+            "cross_validate": digest(choice and _section_keys("cross_validate", choice)),
             "output": digest(self.wanted.scores, sorted(set(self.wanted.include))),
         }
 
@@ -121,6 +134,15 @@ class Job:
             f"Nothing can be appended to {self.output}: {cause}. "
             "Set output.if_exists to replace to score all rows anew, or choose another output.path."
         )
+
+
+def _step_keys(step: Method) -> dict[str, Any]:
+    return identifying(step.name, step.parameters, {one.name: one.default for one in fields(step)})
+
+
+def _section_keys(name: str, section: BaseModel) -> dict[str, Any]:
+    defaults = {key: field.default for key, field in type(section).model_fields.items()}
+    return identifying(name, section.model_dump(), defaults)
 
 
 def _check_outputs(wanted: OutputOptions, steps: list[Method], fitted: bool) -> None:

@@ -14,6 +14,7 @@ from dimred_dask.sources.files import EXAMPLE, digest, is_web, list_files
 from dimred_dask.sources.options import Elsewhere, InputOptions
 from dimred_dask.sources.parts import ROLES
 from dimred_dask.store.locations import Entry, Location, locate
+from dimred_dask.store.overlap import Training
 from dimred_dask.store.secrets import redact
 
 _CHUNK = re.compile(r"(?:c[./])?(\d+)(?:[./]\d+)*")
@@ -76,6 +77,15 @@ class Inputs:
             if last := max((index for index, _ in chunks), default=0):
                 entry["settled"] = {"array": array, "before": last, "stamp": _stamp(chunks, last)}
         return entry
+
+    def training(self, data: Dataset) -> Training:
+        """What a model that is fitted to `data` keeps of where its rows came from."""
+        files = (file for file in data.provenance.files if file.stop > file.start)
+        return {
+            "variable": self.options.variable or data.preparation.options.get("variable"),
+            "range": {str(axis): list(ends) for axis, ends in (self.options.range or {}).items()},
+            "files": [redact(file.name) for file in files],
+        }
 
     def untouched_share(self, file: Entry, recorded: dict[str, Any]) -> float:
         """A share of a Zarr's recorded rows, from the first on, whose chunks were not rewritten.

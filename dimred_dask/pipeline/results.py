@@ -12,7 +12,7 @@ import xarray as xr
 
 from dimred_dask.engine.dataset import BLOCK_BYTES
 from dimred_dask.methods.base import Method
-from dimred_dask.models import read_steps
+from dimred_dask.models import read_model
 from dimred_dask.sources import Preparation
 from dimred_dask.sources.layout import Grid
 from dimred_dask.store.arrays import StoredArray
@@ -29,7 +29,7 @@ def open_result(store: Place, storage_options: Mapping[str, Any] | None = None) 
     step N end in `_N`. A grid's axes take the place of `sample` and of `feature`.
     """
     result = read_result(store, storage_options)
-    steps = read_steps(result)
+    steps = read_model(result).steps
     preparation = steps[0].known_preparation()
     preparation = replace(preparation, grid=preparation.grid and _apart(preparation.grid))
     found = xr.Dataset(coords=_feature_coordinates(preparation), attrs={"dimred": result.record})

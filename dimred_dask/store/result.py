@@ -8,13 +8,15 @@ from dataclasses import dataclass, is_dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from dimred_dask.engine.dataset import Dataset
-from dimred_dask.errors import InputError, RunError
+from dimred_dask.errors import InputError, NewerFormatError, RunError
 from dimred_dask.store.arrays import DamageError, StoredArray, StoredMatrix
 from dimred_dask.store.locations import Entry, Location, Place, locate
+from dimred_dask.store.migrations import FORMAT_VERSION
 from dimred_dask.store.trees import rebuild
 
-FORMAT_VERSION = 1
 METADATA = "zarr.json"
 _MOST_CHUNKS = 1 << 27
 _NONSENSE = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
@@ -60,17 +62,16 @@ class Result:
         with self.guarded():
             return dict(self.nodes[group]["attributes"])
 
+    def whole(self, path: str) -> np.ndarray:
+        array = self[path]
+        if array.chunks:  # a false shape must fail here, and not by filling the memory
+            array.read_chunk(array.chunks[-1])
+        return array[:]
+
     def tree(self, group: str) -> dict[str, Any]:
         """The attributes of a group, with the arrays and records that they refer to."""
-
-        def read(name: str) -> Any:
-            array = self[f"{group}/{name}"]
-            if array.chunks:  # a false shape must fail here, and not by filling the memory
-                array.read_chunk(array.chunks[-1])
-            return array[:]
-
         with self.guarded():
-            return rebuild(self.attributes(group), read)
+            return rebuild(self.attributes(group), lambda name: self.whole(f"{group}/{name}"))
 
     @property
     def provenance(self) -> Any:
@@ -129,7 +130,7 @@ def find_result(location: Location) -> Result | None:
             return None
         record = root["attributes"]["dimred"]
         if record["format_version"] > FORMAT_VERSION:
-            raise InputError(f"{location} was written by a newer dimred_dask. Upgrade to read it.")
+            raise NewerFormatError(str(location))
         result = Result(location, record, root["consolidated_metadata"]["metadata"])
         _check(result)
     except InputError:

@@ -1,26 +1,22 @@
 """Fitted state and summaries as JSON and flat arrays, without pickle.
 
 JSON's own values stand for themselves. Anything else is an object whose key `$` names its kind.
-A dataclass goes by its bare name, so that its file can move, and only this package's are rebuilt.
+A dataclass goes by its tag in `records`, and no other class is ever built.
 """
 
 import math
-import pkgutil
 import re
-import sys
 from collections.abc import Callable, Iterator
-from dataclasses import MISSING, fields, is_dataclass
-from functools import cache
-from importlib import import_module
+from dataclasses import MISSING, fields
 from typing import Any
 
 import numpy as np
 
+from dimred_dask.errors import NewerFormatError
 from dimred_dask.numerics.arrays import is_sparse, to_host
 from dimred_dask.store.arrays import TEXT, storable
+from dimred_dask.store.records import class_of, tag_of
 
-_PACKAGE = __name__.partition(".")[0]
-_HOMES_OF_STATE = ("numerics", "sources", "methods")
 _COLLECTIONS: dict[str, Any] = {"tuple": tuple, "set": set, "frozenset": frozenset}
 
 Arrays = dict[str, np.ndarray]
@@ -59,10 +55,19 @@ def flatten(value: Any, arrays: Arrays, name: str = "") -> Any:
         if all(type(key) is str and key != "$" for key in value):
             return {key: below(key, child) for key, child in value.items()}
         return {"$": "dict", "items": [below(n, [*pair]) for n, pair in enumerate(value.items())]}
-    if _is_ours(kind := type(value)):
-        members = {key: below(key, getattr(value, key)) for key in _members(kind)}
-        return {"$": "record", "class": kind.__name__, "fields": members}
-    raise TypeError(f"{name or 'the value'} is a {kind.__name__}, which a store cannot hold")
+    if tag := tag_of(type(value)):
+        members = {one.name: below(one.name, getattr(value, one.name)) for one in fields(value)}
+        return {"$": "record", "class": tag, "fields": members}
+    raise TypeError(f"{name or 'the value'} is a {type(value).__name__}, which a store cannot hold")
+
+
+def array_names(node: Any) -> Iterator[str]:
+    """The arrays that flattened JSON refers to."""
+    if isinstance(node, dict) and node.get("$") == "array":
+        yield node["name"]
+    elif isinstance(node, dict | list):
+        for child in node.values() if isinstance(node, dict) else node:
+            yield from array_names(child)
 
 
 def rebuild(node: Any, read: Callable[[str], np.ndarray]) -> Any:
@@ -116,44 +121,14 @@ def _flatten_array(values: np.ndarray, arrays: Arrays, name: str) -> dict[str, A
     return {"$": "array", "name": name, "dtype": dtype.str, "order": order}
 
 
-def _is_ours(kind: Any) -> bool:
-    is_record = isinstance(kind, type) and (is_dataclass(kind) or hasattr(kind, "_fields"))
-    return is_record and kind.__module__.partition(".")[0] == _PACKAGE
-
-
-def _members(kind: Any) -> tuple[str, ...]:
-    return tuple(field.name for field in fields(kind)) if is_dataclass(kind) else kind._fields
-
-
-def _record(name: str, members: dict[str, Any]) -> Any:
-    kind = _find_class(name, frozenset(members))
-    if issubclass(kind, tuple):
-        return kind(**members)
+def _record(tag: str, members: dict[str, Any]) -> Any:
+    kind = class_of(tag)
+    for unknown in members.keys() - {field.name for field in fields(kind)}:
+        raise NewerFormatError(f"The stored field {unknown[:80]!r} of {tag}")
     record = object.__new__(kind)  # no constructor runs on what a file says
     for field in fields(kind):
-        value = members.get(field.name, field.default)
-        if value is MISSING:
-            raise ValueError(f"{name} lacks {field.name}")
+        default = field.default if field.default_factory is MISSING else field.default_factory()
+        if (value := members.get(field.name, default)) is MISSING:
+            raise ValueError(f"{tag} lacks {field.name}")
         object.__setattr__(record, field.name, value)
     return record
-
-
-@cache
-def _find_class(name: str, members: frozenset[str]) -> Any:
-    for module in _modules():
-        kind = vars(module).get(name)
-        if _is_ours(kind) and members <= set(_members(kind)):
-            return kind
-    raise ValueError(f"this version of dimred_dask has no {name} with the stored fields")
-
-
-def _modules() -> Iterator[Any]:
-    """Those in use come first, since the class is nearly always among them."""
-    yield from (module for name, module in list(sys.modules.items()) if name.startswith(_PACKAGE))
-    for home in _HOMES_OF_STATE:
-        package = import_module(f"{_PACKAGE}.{home}")
-        for found in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
-            try:
-                yield import_module(found.name)
-            except ImportError:  # it belongs to an extra that is not installed
-                continue

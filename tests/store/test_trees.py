@@ -1,8 +1,5 @@
 import json
-import pkgutil
-from collections import Counter
-from dataclasses import dataclass
-from importlib import import_module
+from dataclasses import dataclass, is_dataclass
 
 import numpy as np
 import pytest
@@ -12,9 +9,9 @@ from hypothesis.extra import numpy as npst
 from scipy import sparse
 
 from dimred_dask.engine.runtime import Pass
-from dimred_dask.store import trees
+from dimred_dask.store import records, trees
 from dimred_dask.store.checkpoints import Checkpoints
-from dimred_dask.store.locations import Entry, locate
+from dimred_dask.store.locations import locate
 
 NUMBERS = npst.boolean_dtypes() | npst.integer_dtypes() | npst.floating_dtypes()
 ARRAYS = npst.arrays(NUMBERS, npst.array_shapes(min_dims=1, max_dims=3, min_side=0, max_side=3))
@@ -59,7 +56,6 @@ def test_any_tree_comes_back_as_it_was(saved, tree):
         np.datetime64("2020-01-01T00:00:00.000000001"),
         np.dtype("float32"),
         Pass("covariance", 3, 0.5),
-        Entry("a", 1, "x"),
         frozenset({"a"}),
     ],
     ids=repr,
@@ -95,20 +91,11 @@ def test_no_module_path_is_stored_and_no_foreign_class_is_built():
     with pytest.raises(TypeError, match="Foreign"):
         trees.flatten(Foreign(1), {})
     for name in ("ThreadPoolExecutor", "Path", "os.system"):
-        with pytest.raises(ValueError, match="has no"):
+        with pytest.raises(ValueError, match="newer"):
             trees.rebuild({"$": "record", "class": name, "fields": {}}, None)
 
 
-def test_classes_that_a_model_may_hold_have_names_of_their_own():
-    names = Counter()
-    for home in trees._HOMES_OF_STATE:
-        package = import_module(f"dimred_dask.{home}")
-        for found in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
-            kinds = filter(trees._is_ours, vars(import_module(found.name)).values())
-            names.update(
-                (kind.__name__, frozenset(trees._members(kind)))
-                for kind in kinds
-                if kind.__module__ == found.name
-            )
-    assert len(names) > 10
-    assert [name for (name, _), uses in names.items() if uses > 1] == []
+def test_each_tag_names_a_dataclass_where_it_is_defined():
+    for tag in records.RECORDS:
+        assert is_dataclass(kind := records.class_of(tag))
+        assert records.tag_of(kind) == tag
