@@ -9,6 +9,17 @@ class InputError(ValueError):
     """The config or the data is at fault, so a retry is useless (exit status 2)."""
 
 
+class RowError(InputError):
+    """A row is at fault. Code that sees only values gives its position, and a caller names it."""
+
+    def __init__(self, position: int, problem: str) -> None:
+        super().__init__(position, problem)
+        self.position, self.problem = position, problem
+
+    def __str__(self) -> str:
+        return f"A row: {self.problem}"
+
+
 class RunError(RuntimeError):
     """The run failed and a retry may help (exit status 1)."""
 

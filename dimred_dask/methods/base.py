@@ -1,7 +1,8 @@
 """What every method has in common. Nothing here imports scikit-learn, which costs a job 1 s."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass, fields, replace
 from functools import cache, partial
@@ -15,7 +16,7 @@ from dimred_dask.engine.budget import tasks_at_once
 from dimred_dask.engine.dataset import Block, Check, Dataset, Stage, no_check
 from dimred_dask.engine.device import computing_on, on_device, uses_gpu
 from dimred_dask.engine.runtime import Footprint, current, notice, using
-from dimred_dask.errors import InputError, first_refusal
+from dimred_dask.errors import InputError, RowError, first_refusal
 from dimred_dask.numerics.arrays import Array, beside, score_dtype
 from dimred_dask.numerics.finite import first_non_finite
 from dimred_dask.sources.preparation import Preparation
@@ -238,6 +239,16 @@ def are_kept(count: int, noun: str = "component") -> str:
     return f"1 {noun} is kept" if count == 1 else f"{count} {noun}s are kept"
 
 
+@contextmanager
+def naming_rows(block: Block) -> Iterator[None]:
+    """Say where the row of a `RowError` about `block.values` is in the input."""
+    try:
+        yield
+    except RowError as error:
+        place = block.data.matrix.locate(int(block.rows[error.position]))
+        raise InputError(f"{place}: {error.problem}") from None
+
+
 def refuse_overflow(block: Block, check: Check, name: str, values: Array) -> None:
     """Finite rows may give outputs that are not, and a NaN would pass for a dropped row."""
     if (found := first_non_finite(values[:, None] if values.ndim == 1 else values)) is not None:
@@ -250,7 +261,7 @@ def refuse_overflow(block: Block, check: Check, name: str, values: Array) -> Non
 
 
 def _scored(project: Callable[[Array], Array], check: Check, block: Block) -> Block:
-    with np.errstate(over="ignore", invalid="ignore"):
+    with np.errstate(over="ignore", invalid="ignore"), naming_rows(block):
         scores = project(block.values)
     refuse_overflow(block, check, "scores", scores)
     return replace(block, values=scores)

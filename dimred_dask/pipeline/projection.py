@@ -9,7 +9,7 @@ import numpy as np
 
 from dimred_dask.engine.dataset import Block, Check, Dataset, is_present, no_check
 from dimred_dask.engine.runtime import Footprint, using
-from dimred_dask.methods.base import Method, refuse_overflow
+from dimred_dask.methods.base import Method, naming_rows, refuse_overflow
 from dimred_dask.numerics.arrays import score_dtype, to_host
 from dimred_dask.pipeline.limits import count_above
 from dimred_dask.sources import in_input_units
@@ -46,7 +46,7 @@ class Projection:
     def __call__(self, block: Block, tile: slice) -> tuple[dict[str, np.ndarray], dict[str, int]]:
         """The entries of each array, and the counts, for the rows `tile` of `block`."""
         rows = _rows_of(block, tile)
-        with np.errstate(over="ignore", invalid="ignore"):
+        with np.errstate(over="ignore", invalid="ignore"), naming_rows(rows):
             found = self._outputs(rows.values)
             if "reconstruction" in found:
                 kept = replace(block, kept=rows.rows - block.span.start)
