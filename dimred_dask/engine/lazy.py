@@ -18,7 +18,8 @@ from dimred_dask.engine.holding import USUALLY_KEPT, room
 from dimred_dask.engine.matrix import ALL, Matrix, as_csr, between, overlaps
 from dimred_dask.engine.runtime import current
 from dimred_dask.engine.tasks import Region, Task, Work, active_client
-from dimred_dask.numerics.arrays import Array, is_sparse
+from dimred_dask.errors import InputError
+from dimred_dask.numerics.arrays import Array, dtype_with_nan, is_sparse, masked_as_nan
 from dimred_dask.numerics.tiles import joined
 
 _MOST_TASKS_IN_A_GRAPH = 2048
@@ -27,7 +28,7 @@ _datasets: weakref.WeakValueDictionary[str, Dataset] = weakref.WeakValueDictiona
 
 
 class DaskMatrix(Matrix):
-    """A two-dimensional Dask array of dense or SciPy sparse chunks."""
+    """A two-dimensional Dask array of dense, masked or SciPy sparse chunks."""
 
     may_wait = False
     read_overhead = 2.0  # a chunk, what it was made from, and the joined block
@@ -37,6 +38,8 @@ class DaskMatrix(Matrix):
             array = array.copy().compute_chunk_sizes()
         self.array: Any = array
         self.shape, self.dtype = (int(array.shape[0]), int(array.shape[1])), array.dtype
+        if np.ma.isMaskedArray(array._meta):
+            self.dtype = dtype_with_nan(array.dtype)
         self.chunk_edges = np.cumsum((0, *array.chunks[0]))
         small = array.nbytes <= USUALLY_KEPT and not is_sparse(array._meta)
         if small and len(array.chunks[0]) < _FEW_CHUNKS:
@@ -191,7 +194,14 @@ def _cut(chunk: Array, rows: slice, columns: slice) -> Array:
 def _plain(chunk: Array, dtype: np.dtype) -> Array:
     if is_sparse(chunk):
         return as_csr(chunk).astype(dtype, copy=False)
-    return np.ma.filled(chunk, np.nan) if np.ma.is_masked(chunk) else np.asarray(chunk, dtype)
+    if not np.ma.is_masked(chunk):
+        return np.asarray(chunk, dtype)
+    if dtype.kind != "f":
+        raise InputError(
+            f"X has masked (missing) cells, but Dask describes it as a plain {dtype} array, which "
+            "cannot hold NaN. Pass dask.array.ma.masked_array(X), or X.astype(float)."
+        )
+    return np.asarray(masked_as_nan(chunk), dtype)
 
 
 def _step(work: Work, so_far: Any, region: Region, values: Array) -> Any:

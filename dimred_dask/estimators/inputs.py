@@ -10,6 +10,7 @@ from sklearn.utils import check_array, column_or_1d
 from dimred_dask.engine.dataset import Dataset
 from dimred_dask.engine.matrix import InMemory
 from dimred_dask.errors import InputError
+from dimred_dask.numerics.arrays import masked_as_nan
 from dimred_dask.sources import Preparation, zarr_matrix
 
 
@@ -27,7 +28,7 @@ def as_dataset(X: Any) -> Dataset:
     if _is(X, "zarr", "Array") or _is(X, "h5py", "Dataset") or _is(X, "dask.array", "Array"):
         return _chunked(X)
     if np.ma.is_masked(X) and not _is(X, "pandas", "DataFrame"):
-        X = X.astype(float).filled(np.nan)
+        X = masked_as_nan(X if X.dtype.kind in "fiub" else X.astype(float))
     values = check_array(X, accept_sparse=True, ensure_all_finite=False, input_name="X")
     return Dataset(InMemory(_native(values)), names=_names(getattr(X, "columns", ())))
 
@@ -93,7 +94,11 @@ def with_targets(data: Dataset, y: Any, sample_weight: Any, feature_weights: Any
 
 
 def _one_for_each(values: Any, length: int, name: str, each: str = "row") -> np.ndarray:
-    """Labels or weights, in memory."""
+    """Labels or weights, in memory. A masked one is missing."""
+    values = values.compute() if _is(values, "dask.array", "Array") else values
+    if np.ma.isMaskedArray(values) and values.mask.any():
+        numbers = values.dtype.kind in "fiub"
+        values = masked_as_nan(values) if numbers else np.where(values.mask, np.array(None), values)
     values = np.asarray(values)
     if values.ndim == 2 and values.shape[1] == 1 and name == "y":
         values = column_or_1d(values, warn=True)

@@ -53,6 +53,17 @@ def score_dtype(dtype: DTypeLike) -> np.dtype:
     return np.dtype(np.float64 if dtype.kind == "f" and dtype.itemsize >= 8 else np.float32)
 
 
+def dtype_with_nan(dtype: DTypeLike) -> np.dtype:
+    """A float type as it is; for integers and bool, the float type that holds their values."""
+    dtype = np.dtype(dtype)
+    return dtype if dtype.kind == "f" else np.result_type(dtype, np.float32)
+
+
+def masked_as_nan(values: Array) -> np.ndarray:
+    """A masked array of numbers as a plain one."""
+    return values.astype(dtype_with_nan(values.dtype), copy=False).filled(np.nan)
+
+
 def converted(values: Array, dtype: DTypeLike) -> Array:
     """Dense `values` as `dtype`, copied only if they have another."""
     if values.dtype == np.float16 != dtype and not on_gpu(values) and _can_move_bits(values):
