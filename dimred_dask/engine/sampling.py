@@ -72,12 +72,11 @@ def sample(data: Dataset, size: int, seed: int) -> Sample | None:
     )
 
 
-def rows_in_order(data: Dataset, size: int, seed: int) -> tuple[Array, int]:
-    """The values of a sample, in the input's order, and how many rows it was drawn from."""
+def sample_of_two_or_more(data: Dataset, size: int, seed: int) -> Sample:
     drawn = sample(data, size, seed)
     if drawn is None or drawn.population < 2:
         raise InputError("Fewer than 2 rows are left once those with missing values are dropped.")
-    return drawn.values[np.argsort(drawn.rows)], drawn.population
+    return drawn
 
 
 def head(data: Dataset, size: int) -> Array:

@@ -5,7 +5,14 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.metaestimators import available_if
 
-from dimred_dask.estimators.base import Estimator, Invertible, Predicting, Weighted, delivered
+from dimred_dask.estimators.base import (
+    Estimator,
+    Invertible,
+    Predicting,
+    Sampled,
+    Weighted,
+    delivered,
+)
 from dimred_dask.methods import (
     CLASS_NAMES,
     ica,
@@ -82,11 +89,11 @@ class MDS(Estimator, mds.MDS):
         return tags
 
 
-class Isomap(Estimator, isomap.Isomap):
+class Isomap(Sampled, isomap.Isomap):
     pass
 
 
-class LLE(Estimator, lle.LLE):
+class LLE(Sampled, lle.LLE):
     pass
 
 

@@ -126,6 +126,20 @@ class Invertible(Estimator):
         return delivered(scores.map(back, self.n_features_in_, score_dtype(scores.dtype)), like=X)
 
 
+class Sampled(Estimator):
+    """An estimator that places each row by its neighbours in a sample."""
+
+    def far_from_sample(self, X: Any) -> Any:
+        """Whether each row of `X` lies so far from the sample that its scores are unreliable."""
+        data = self._conformed(X)
+        marks = data.map(partial(_as_column, self.snapshot().far_rows), 1, np.float32)
+        return delivered(marks, like=X)[:, 0] == 1  # a row that was left out is NaN
+
+
+def _as_column(mark: Callable[[Array], np.ndarray], values: Array) -> np.ndarray:
+    return mark(values)[:, None].astype(np.float32)
+
+
 class Predicting(ClassifierMixin, Estimator):
     """An estimator that tells a row's class, by the nearest projected class mean."""
 

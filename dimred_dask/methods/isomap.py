@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dimred_dask.engine.dataset import Dataset
+from dimred_dask.engine.distinct import WeightedRows
 from dimred_dask.engine.resources import usable_cores
 from dimred_dask.engine.runtime import Footprint
 from dimred_dask.methods.base import Plan
@@ -13,14 +14,7 @@ from dimred_dask.methods.families.scaling import ScalingMethod, scaling_bytes
 from dimred_dask.numerics.arrays import Array, score_dtype
 from dimred_dask.numerics.geodesics import geodesics
 from dimred_dask.numerics.moments import FLOAT64, moments_of
-from dimred_dask.numerics.neighbours import (
-    Found,
-    bridged,
-    distinct_rows,
-    graph_of,
-    is_a_point,
-    parts_of,
-)
+from dimred_dask.numerics.neighbours import Found, bridged, graph_of, is_a_point, parts_of
 from dimred_dask.numerics.scaling import Scaling, Triangulation, exact_scaling, landmark_scaling
 from dimred_dask.numerics.tiles import spans, stack, tile_rows
 
@@ -63,43 +57,36 @@ class Isomap(NeighbourMethod, ScalingMethod):
         size = self.sample_size(data)
         count = self.landmark_count(size)
         kept = min(self.n_components, size - 1)
-        footprint = self.graph_footprint(
-            data, kept, scaling_bytes(count, count == size) + (64 << 20)
-        )
-        return Plan("exact" if count == data.shape[0] else "landmarks", 1, kept, footprint)
+        solver = "exact" if count == data.shape[0] else "landmarks"
+        return self.graph_plan(data, solver, kept, scaling_bytes(count, count == size) + (64 << 20))
 
     def projection_footprint(self, data: Dataset, n_components: int) -> Footprint:
         footprint, size = super().projection_footprint(data, n_components), self.sample_size(data)
         cells = max(size * self.landmark_count(size), np.size(self.state.get("geodesics_", ())))
         return replace(footprint, held=footprint.held + 8 * cells)
 
-    def _learn(self, data: Dataset, plan: Plan) -> None:
-        points, population = self.draw(data)
-        size = points.shape[0]
-        distinct, repeats = distinct_rows(points)
-        # Copies that are all of each other's neighbours would cut the graph, so they then count
-        # as one heavy point.
-        if repeats.max() > self.neighbour_count(size) or len(distinct) == 1:
-            points = points[distinct]
-        else:
-            repeats = np.ones(size)
-        graph = self._graph(points, repeats)
-        count = min(self.landmark_count(size), len(repeats))
-        chosen = np.sort(np.random.default_rng(self.random_state).permutation(len(repeats))[:count])
-        dtype = np.dtype(float) if count == len(repeats) else score_dtype(data.dtype)
-        self.geodesics_ = geodesics(graph, chosen, dtype)
-        among = self.geodesics_ if count == len(repeats) else self.geodesics_[chosen]
-        self.check_distances(among)
-        scaling = self._scaling(among, repeats.astype(float))
-        self.adopt_scaling(scaling, among, population, scale=population / size)
+    def keeps_copies(self, points: int, most_copies: int) -> bool:
+        """Copies that are all of each other's neighbours would cut the graph."""
+        return most_copies <= self.neighbour_count(points)
 
-    def _graph(self, points: Array, repeats: np.ndarray) -> Array:
-        graph = graph_of(*self.link(points))
+    def _learn(self, data: Dataset, plan: Plan) -> None:
+        points, found = self.linked_sample(data)
+        size, graph = len(points.rows), self._graph(points, found)
+        count = min(self.landmark_count(min(self.sample_size(data), points.population)), size)
+        chosen = np.sort(np.random.default_rng(self.random_state).permutation(size)[:count])
+        dtype = np.dtype(float) if count == size else score_dtype(data.dtype)
+        self.geodesics_ = geodesics(graph, chosen, dtype)
+        among = self.geodesics_ if count == size else self.geodesics_[chosen]
+        self.check_distances(among)
+        self.adopt_scaling(self._scaling(among, points.weights), among, points.population)
+
+    def _graph(self, points: WeightedRows, found: Found) -> Array:
+        graph = graph_of(*found)
         if not (parts := parts_of(graph)).any():
             return graph
         outcome = "They are bridged at their closest rows, so distances between them are rough."
-        self.report_parts(parts, repeats, outcome)
-        return bridged(graph, points, parts, usable_cores())
+        self.report_parts(parts, points, outcome)
+        return bridged(graph, points.values, parts, usable_cores())
 
     def _scaling(self, among: np.ndarray, weights: np.ndarray) -> Scaling:
         if among is self.geodesics_:

@@ -12,7 +12,7 @@ from dimred_dask.methods.families.neighbour import NeighbourMethod
 from dimred_dask.numerics.arrays import Array
 from dimred_dask.numerics.barycentric import barycentric_weights, best_kept
 from dimred_dask.numerics.eigen import basis_capacity, signs
-from dimred_dask.numerics.neighbours import Found, distinct_rows, graph_of, is_a_point, parts_of
+from dimred_dask.numerics.neighbours import Found, graph_of, is_a_point, parts_of
 
 
 @dataclass(eq=False, repr=False)
@@ -52,8 +52,8 @@ class LLE(NeighbourMethod):
         # Room for any band of the usual sample, or else for that of a surface. A graph that
         # turns out to need more is held to the budget once it is known.
         band = 8 * max(min(size, self.usual_samples) ** 2, int(4 * size**1.5))
-        footprint = self.graph_footprint(data, kept, band + self._beside_the_band(size))
-        return Plan("exact" if size == data.shape[0] else "sample", 1, kept, footprint)
+        solver = "exact" if size == data.shape[0] else "sample"
+        return self.graph_plan(data, solver, kept, band + self._beside_the_band(size))
 
     def _beside_the_band(self, size: int) -> int:
         """The sparse matrix, whose rows join neighbours of neighbours, and the Krylov basis."""
@@ -61,22 +61,21 @@ class LLE(NeighbourMethod):
         return size * (32 * cells + 24 * min(size, basis_capacity(self.n_components + 2)))
 
     def _learn(self, data: Dataset, plan: Plan) -> None:
-        points, population = self.draw(data)
-        size = points.shape[0]
-        # Copies rebuild each other perfectly, which frees them from the rest: they count as one.
-        distinct, repeats = distinct_rows(points)
-        points = points[distinct]
-        positions = self.link(points)[1]
-        weights = graph_of(barycentric_weights(self.sample_, points, positions), positions)
+        # Copies would rebuild each other perfectly, and so be free of the rest: they count as one.
+        points, (_, positions) = self.linked_sample(data)
+        size = len(points.rows)
+        weights = graph_of(barycentric_weights(self.sample_, points.values, positions), positions)
         if (parts := parts_of(weights)).any():
             outcome = f"The first {parts.max():,} component(s) only tell these parts apart."
-            self.report_parts(parts, repeats, outcome)
-        self.n_components_ = kept = min(self.n_components, len(repeats) - 1)
+            self.report_parts(parts, points, outcome)
+        self.n_components_ = kept = min(self.n_components, size - 1)
         if kept < self.n_components:
-            notice(f"There are only {len(repeats)} different rows, so {are_kept(kept)}.")
+            notice(f"There are only {size} different rows, so {are_kept(kept)}.")
         others = BASELINE + plan.footprint.held + self._beside_the_band(size)
-        scores, errors = best_kept(weights, repeats, kept, lambda band: reserve(others + band))
-        self.sample_scores_ = scores * signs(scores.T) * np.sqrt(size / population)
+        scores, errors = best_kept(
+            weights, points.weights, kept, lambda band: reserve(others + band)
+        )
+        self.sample_scores_ = scores * signs(scores.T)
         self.reconstruction_error_ = float(errors.sum())
         log.info("lle leaves a reconstruction error of %.3g", self.reconstruction_error_)
 

@@ -8,10 +8,12 @@ from typing import Literal
 import numpy as np
 
 from dimred_dask.engine.dataset import Block, Dataset
+from dimred_dask.engine.distinct import distinct_bytes, varied_sample
 from dimred_dask.engine.runtime import Footprint, notice
-from dimred_dask.engine.sampling import rows_drawn, rows_in_order
+from dimred_dask.engine.sampling import rows_drawn, sample_of_two_or_more
 from dimred_dask.engine.verbs import reduce
-from dimred_dask.methods.base import Plan
+from dimred_dask.errors import RowError
+from dimred_dask.methods.base import Plan, naming_rows
 from dimred_dask.methods.families.scaling import JUDGED_POINTS, ScalingMethod, scaling_bytes
 from dimred_dask.methods.pca import PCA
 from dimred_dask.methods.solvers import distance_table
@@ -82,11 +84,12 @@ class MDS(ScalingMethod):
         projecting = self.projection_footprint(data, kept)
         footprint = Footprint(
             task=projecting.task + (0 if exact else square + (64 << 20)),
-            summary=0 if exact else square,
+            summary=0 if exact else max(square, distinct_bytes(data, count) if drawn else 0),
             held=projecting.held + (square if exact else 2 * square),
             solve=max(scaling_bytes(count, exact) + projecting.task, drawing),
         )
-        return Plan("exact" if exact else "landmarks", 2 - exact, kept, footprint)
+        estimated = frozenset(() if exact else {"passes"})
+        return Plan("exact" if exact else "landmarks", 2 - exact, kept, footprint, estimated)
 
     def projection_footprint(self, data: Dataset, n_components: int) -> Footprint:
         if self.metric in (*_LINEAR, "precomputed"):
@@ -104,16 +107,22 @@ class MDS(ScalingMethod):
             self.landmark_columns_, among, rows = distance_table.landmarks(
                 data, count, self.random_state
             )
-            stored_as = data.dtype
+            stored_as, weights, is_whole = data.dtype, None, len(among) == rows
+            distances_of = self._distances()
         else:
-            self.landmarks_, rows = rows_in_order(data, count, self.random_state)
-            among = self._distances()(self.landmarks_)
+            drawn = varied_sample(data, count, self.random_state).in_input_order()
+            self.landmarks_, rows, is_whole = drawn.values, drawn.population, drawn.is_whole
+            weights = None if len(drawn.rows) == rows else drawn.weights
+            places = [data.matrix.locate(row) for row in drawn.rows.tolist()]
+            distances_of = partial(self._distances(), name=places.__getitem__)
+            with naming_rows(drawn.as_block(data)):
+                among = distances_of(self.landmarks_)
         self.check_distances(among)
-        if len(among) == rows:
-            scaling = exact_scaling(among, None, self.n_components, stored_as)
+        if is_whole:
+            scaling = exact_scaling(among, weights, self.n_components, stored_as)
         else:
             start = Triangulation.among(among, self.n_components)
-            placed = reduce(data, partial(_summarise, start, self._distances()), title="scaling")
+            placed = reduce(data, partial(_summarise, start, distances_of), title="scaling")
             scaling = landmark_scaling(start, placed, self.n_components, stored_as)
         return self.adopt_scaling(scaling, among, rows)
 
@@ -124,7 +133,7 @@ class MDS(ScalingMethod):
             scores = self.triangulation_.of_rows(self._distances(), to_host(values))
         return scores.astype(score_dtype(values.dtype), copy=False)
 
-    def _distances(self) -> Callable[[Array], np.ndarray]:
+    def _distances(self) -> Callable[..., np.ndarray]:
         """The row map to the distances from the landmarks."""
         if self.metric == "precomputed":
             return partial(distance_table.selected, self.landmark_columns_)
@@ -145,7 +154,8 @@ class MDS(ScalingMethod):
         pca.learn(data)
         scalings = pca.components_.T * pca.factors_[:, None]
         variances = pca.score_variance[: self.n_components]
-        points, rows = rows_in_order(data, self._checked_rows(data), self.random_state)
+        drawn = sample_of_two_or_more(data, self._checked_rows(data), self.random_state)
+        points, rows = drawn.values[np.argsort(drawn.rows)], drawn.population
         judged = points[:: -(-points.shape[0] // JUDGED_POINTS)]
         if pca.whiten:
             scalings = scalings / np.sqrt(pca.explained_variance_)
@@ -168,4 +178,10 @@ def _summarise(
     start: Triangulation, distances_of: Callable[[Array], np.ndarray], block: Block
 ) -> Moments | None:
     values = to_host(block.values)
-    return moments_of(values, None, FLOAT64, lambda tile, _: start.of_rows(distances_of, tile))
+    try:
+        return moments_of(values, None, FLOAT64, lambda tile, _: start.of_rows(distances_of, tile))
+    except RowError:  # its position is in a tile, so meet it again in the whole block
+        no_axes = Triangulation(start.coefficients[:, :0], start.offsets[:0])
+        with naming_rows(block):
+            no_axes.of_rows(distances_of, values)
+        raise

@@ -1,10 +1,11 @@
 """SciPy's metrics, between dense or sparse rows and a fixed set of points."""
 
+from collections.abc import Callable
 from typing import Literal
 
 import numpy as np
 
-from dimred_dask.errors import InputError
+from dimred_dask.errors import RowError
 from dimred_dask.numerics.arrays import Array, compact_csr, dense, is_sparse
 from dimred_dask.numerics.tiles import spans, tile_rows
 
@@ -36,8 +37,13 @@ WORKING_BYTES = 10 * 8 * _TILE_CELLS
 """The copies and products of one tile of rows and one of points."""
 
 
-def distances_to(points: Array, metric: str, values: Array) -> np.ndarray:
-    """Rows by points, in float64. The metric is one that needs nothing but the two rows."""
+def distances_to(
+    points: Array, metric: str, values: Array, name: Callable[[int], str] | None = None
+) -> np.ndarray:
+    """Rows by points, in float64. The metric is one that needs nothing but the two rows.
+
+    An undefined distance raises a `RowError`, in which `name` names the point at a position.
+    """
     sparse = is_sparse(points) and metric in _KEEPING_SPARSE
     cells = 2 * points.nnz // points.shape[0] if sparse else points.shape[1]
     form, step = compact_csr if sparse else _dense_double, tile_rows(max(cells, 1024), _TILE_CELLS)
@@ -48,11 +54,27 @@ def distances_to(points: Array, metric: str, values: Array) -> np.ndarray:
             with np.errstate(all="ignore"):
                 found[rows, these] = _between(form(values[rows]), right, metric)
     if not np.isfinite(found).all():
-        raise InputError(
-            f"The {metric} distance is not defined between some rows, such as rows that are all "
-            "zero or hold negative values. Remove them, or choose another metric."
-        )
+        undefined = ~np.isfinite(found)
+        row = int(undefined.sum(axis=1).argmax())  # a bad point spoils one distance of every row
+        point = int(undefined[row].argmax())
+        other = name(point) if name else "a training row"
+        raise RowError(row, _why_undefined(metric, _dense_double(values[row : row + 1]), other))
     return found
+
+
+def _why_undefined(metric: str, row: np.ndarray, other: str) -> str:
+    if metric == "jensenshannon" and not _are_distributions(row)[0]:
+        fault = "holds a negative value" if row.any() else "is all zero"
+        problem = f"the row {fault}, so its jensenshannon distances are not defined"
+    elif metric == "braycurtis" and np.abs(row).max() < 1e150:
+        problem = f"its braycurtis distance to {other} is not defined: the two rows add up to 0"
+    else:
+        return f"its {metric} distance to {other} overflows float64. Rescale the data."
+    return f"{problem}. Remove or correct the row, or choose another metric."
+
+
+def _are_distributions(rows: np.ndarray) -> np.ndarray:
+    return (rows.min(axis=1) >= 0) & rows.any(axis=1)
 
 
 def _dense_double(values: Array) -> np.ndarray:
@@ -74,7 +96,14 @@ def _between(values: Array, points: Array, metric: str) -> np.ndarray:
         return pairwise.euclidean_distances(values, points, squared=metric == "sqeuclidean")
     from scipy.spatial.distance import cdist
 
-    return cdist(values, points, metric)
+    found = cdist(values, points, metric)
+    if metric == "braycurtis":  # 0 / 0 for two empty rows, which are equal
+        found[np.ix_(~values.any(axis=1), ~points.any(axis=1))] = 0
+    if metric == "jensenshannon":
+        # Between proportional rows, rounding may leave SciPy the root of a negative number.
+        defined = np.outer(_are_distributions(values), _are_distributions(points))
+        found = np.where(defined, np.where(np.isnan(found), 0, found), np.nan)
+    return found
 
 
 def _products(values: Array, points: Array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

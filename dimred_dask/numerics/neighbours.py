@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
-from hashlib import blake2b
 from typing import Any
 
 import numpy as np
@@ -120,22 +119,6 @@ def _openmp() -> ThreadpoolController:
 def is_a_point(distances: np.ndarray) -> np.ndarray:
     """Which rows are themselves the first of their neighbours."""
     return distances[:, 0] <= _SAME_ROW * distances[:, -1]
-
-
-def distinct_rows(values: Array) -> tuple[np.ndarray, np.ndarray]:
-    """Where each different row first stands, and how often it occurs."""
-    if is_sparse(values):
-        values = values.copy()
-        values.sum_duplicates()
-        values.eliminate_zeros()
-        parts = (np.split(part, values.indptr[1:-1]) for part in (values.indices, values.data))
-        rows = (where.tobytes() + cells.tobytes() for where, cells in zip(*parts, strict=True))
-    else:
-        rows = ((row + 0).tobytes() for row in values)  # the sum turns −0 into 0
-    keys = np.array([blake2b(row, digest_size=16).digest() for row in rows])
-    _, first, counts = np.unique(keys, return_index=True, return_counts=True)
-    order = np.argsort(first)
-    return first[order], counts[order]
 
 
 def graph_of(cells: np.ndarray, positions: np.ndarray) -> csr_array:

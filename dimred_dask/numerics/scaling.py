@@ -11,11 +11,12 @@ from typing import Self
 import numpy as np
 from numpy.typing import DTypeLike
 
+from dimred_dask.errors import RowError
 from dimred_dask.numerics.arrays import Array
 from dimred_dask.numerics.eigen import signs
 from dimred_dask.numerics.moments import Moments
 from dimred_dask.numerics.nystrom import CUTOFF, KernelAxes, axes_of, exact_axes, whitener
-from dimred_dask.numerics.tiles import by_tiles, tile_rows
+from dimred_dask.numerics.tiles import spans, tile_rows
 
 
 @dataclass(frozen=True)
@@ -39,10 +40,13 @@ class Triangulation:
 
     def of_rows(self, distances_of: Callable[[Array], np.ndarray], values: Array) -> np.ndarray:
         """The coordinates of rows whose distances are found a tile at a time."""
-        if not values.shape[0]:
-            return np.empty((0, len(self.offsets)))
-        step = tile_rows(len(self.coefficients), 1 << 19)
-        return by_tiles(lambda tile: self(distances_of(tile)), values, step)
+        found = np.empty((values.shape[0], len(self.offsets)))
+        for span in spans(len(found), tile_rows(len(self.coefficients), 1 << 19)):
+            try:
+                found[span] = self(distances_of(values[span]))
+            except RowError as error:
+                raise RowError(span.start + error.position, error.problem) from None
+        return found
 
     def signed(self, scores: np.ndarray) -> "Triangulation":
         """With the largest of these scores made positive in each column, as scikit-learn does."""

@@ -53,7 +53,15 @@ def upgraded_step(step: dict[str, Any], version: int) -> dict[str, Any]:
     """A step's `method`, parameters and `fitted` attributes, as today's methods take them."""
     if version == 1:
         step = step | {"fitted": _fitted_1(step["method"], step["fitted"])}
+    if step["method"] in ("isomap", "lle") and "radii" not in step["fitted"]:
+        step = step | {"fitted": _with_radii(step["fitted"])}
     return step
+
+
+def _with_radii(fitted: dict[str, Any]) -> dict[str, Any]:
+    from dimred_dask.numerics.coverage import radii_of  # it loads SciPy, which most jobs do not
+
+    return fitted | {"radii": radii_of(fitted["sample"].among_themselves(fitted["n_neighbors"]))}
 
 
 def _fitted_1(method: str, fitted: dict[str, Any]) -> dict[str, Any]:

@@ -18,6 +18,7 @@ RECORDS = {
     "Provenance": "sources.parts:Provenance",
     "Triangulation": "numerics.scaling:Triangulation",
     # In checkpoints alone, which only the version that wrote them reads.
+    "DistinctRows": "engine.distinct:DistinctRows",
     "Draws": "engine.sampling:Draws",
     "Pass": "engine.runtime:Pass",
     "Tally": "pipeline.cross_validation.folds:Tally",

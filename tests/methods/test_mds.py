@@ -10,9 +10,11 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import sparse
 from scipy.spatial.distance import cdist, pdist, squareform
+from sklearn.base import clone
 
-from dimred_dask import MDS, InputError, open_dataset
+from dimred_dask import MDS, InputError, open_dataset, run
 from dimred_dask.numerics.distances import Metric
+from tests.jobs import job, shard
 from tests.oracles import decaying, svd_variances
 
 BOOLEAN = {"dice", "jaccard", "rogerstanimoto", "russellrao", "sokalsneath", "yule"}
@@ -100,8 +102,67 @@ def test_rows_of_zeros_have_a_cosine_distance():
     rows = np.r_[ROWS, np.zeros((2, 6))]
     model = MDS(metric="cosine")
     assert_allclose((model.fit_transform(rows) ** 2).sum(axis=0), model.eigenvalues_)
-    with pytest.raises(InputError, match="braycurtis distance is not defined"):
-        MDS(metric="braycurtis").fit(rows)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("empty", [1, 3])
+def test_empty_rows_have_a_bray_curtis_distance(form, empty):
+    rows = np.r_[np.abs(ROWS), np.zeros((empty, 6))]
+    expected = torgerson(np.nan_to_num(squareform(pdist(rows, "braycurtis"))), 2)[1]
+    assert_allclose(MDS(metric="braycurtis").fit_transform(form(rows)), expected, atol=1e-9)
+
+
+def test_proportional_rows_are_at_jensen_shannon_distance_0():
+    scores = MDS(metric="jensenshannon").fit_transform(np.r_[np.abs(ROWS), 0.3 * np.abs(ROWS)])
+    assert_allclose(scores[:120], scores[120:], atol=1e-9)
+
+
+@pytest.mark.parametrize("landmarks", [20, 100])
+@pytest.mark.parametrize(
+    ("metric", "value", "message"),
+    [
+        ("jensenshannon", 0, "the row is all zero"),
+        ("jensenshannon", -1, "the row holds a negative value"),
+        ("sqeuclidean", 1e154, "its sqeuclidean distance to .* overflows"),
+    ],
+)
+def test_an_undefined_distance_names_its_row(metric, value, message, landmarks):
+    good = np.abs(decaying((20_000, 3)))
+    model = MDS(metric=metric, n_landmarks=landmarks).fit(good)
+    for size, row in ((100, 57), (20_000, 19_876)):
+        rows = good[:size].copy()
+        rows[row] = value
+        for use in (clone(model).fit, model.transform):
+            with pytest.raises(InputError, match=f"^row {row:,}: {message}"):
+                use(rows)
+
+
+def test_an_undefined_pair_names_both_rows():
+    with pytest.raises(InputError, match="row 4: its braycurtis distance to row 120 is not def"):
+        MDS(metric="braycurtis").fit(np.r_[ROWS, -ROWS[4:5]])
+
+
+def test_a_job_names_the_file_and_row_of_an_undefined_distance(tmp_path):
+    steps = [{"method": "mds", "metric": "jensenshannon"}, {"method": "lle"}]
+    rows = shard(tmp_path / "old.npy", np.abs(ROWS))
+    run(job(tmp_path / "old.npy", tmp_path / "model.zarr", steps=steps))
+    rows[3, 0], rows[77] = np.nan, 0
+    shard(tmp_path / "new.npy", rows)
+    source = {"path": tmp_path / "new.npy", "missing": "drop"}
+    for how in ({"steps": steps}, {"model": tmp_path / "model.zarr"}):
+        with pytest.raises(InputError, match=r"new\.npy, row 77: the row is all zero"):
+            run(job(source, tmp_path / "out.zarr", **how))
+
+
+@pytest.mark.parametrize("metric", ["cityblock", "precomputed"])
+def test_copies_of_a_row_do_not_crowd_out_the_landmarks(metric):
+    rows = np.r_[ROWS[:12], np.tile(ROWS[0], (988, 1))]
+    table = cdist(rows, rows, "euclidean" if metric == "precomputed" else metric)
+    values, expected = torgerson(table, 2)
+    model = MDS(metric=metric, n_landmarks=60)
+    scores = model.fit_transform(table if metric == "precomputed" else rows)
+    assert_allclose(scores, expected, atol=1e-8)
+    assert_allclose(model.eigenvalues_, values)
 
 
 def test_a_csv_table_is_paired_by_name_and_takes_new_rows(tmp_path):
@@ -121,7 +182,7 @@ def test_a_csv_table_is_paired_by_name_and_takes_new_rows(tmp_path):
         (RING[:5], "5 rows and 8 columns"),
         (np.tril(RING), "not symmetric: from row . to row . is 0"),
         (RING.max() - RING, "to itself is 15"),
-        (-RING, "Negative values"),
+        (-RING, r"row \d: Negative values"),
         (0 * RING, "Every distance is 0"),
         (sparse.csr_array(RING), "dense table"),
     ],

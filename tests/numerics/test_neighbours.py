@@ -3,13 +3,13 @@
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 from scipy import sparse
 from scipy.sparse.csgraph import floyd_warshall
 from scipy.spatial.distance import cdist
 
 from dimred_dask.numerics.geodesics import geodesics
-from dimred_dask.numerics.neighbours import NeighbourIndex, distinct_rows, graph_of
+from dimred_dask.numerics.neighbours import NeighbourIndex, graph_of
 
 forms = st.sampled_from([np.asarray, sparse.csr_array])
 
@@ -22,12 +22,6 @@ def test_the_nearest_are_found_and_no_point_is_its_own(seed, width, count, form)
     table = cdist(points, points) + np.diag(np.full(60, np.inf))
     assert_allclose(lengths, np.sort(table, axis=1)[:, :count])
     assert_allclose(np.take_along_axis(table, positions, 1), lengths)
-
-
-@given(forms)
-def test_distinct_rows(form):
-    first, repeats = distinct_rows(form(np.array([[1, 0], [0, 0], [1, -0.0], [0, 1], [1, 0]])))
-    assert_array_equal([first, repeats], [[0, 1, 3], [3, 1, 1]])
 
 
 @given(st.integers(0, 99), st.sampled_from([1, 2, 9]), st.integers(1, 6), st.sampled_from([7, 60]))

@@ -54,6 +54,12 @@ def test_a_result_opens_and_its_model_gives_its_scores(method, unpacked, monkeyp
     np.testing.assert_allclose(scores, open_result(f"{method}.zarr").scores, atol=1e-7)
 
 
+@pytest.mark.parametrize("method", ["isomap", "lle"])
+def test_a_stored_sample_tells_far_rows(method, unpacked):
+    rows = np.r_[load_iris().data[:1], np.full((1, 4), 50)]
+    assert load(unpacked / f"{method}.zarr").far_from_sample(rows).tolist() == [False, True]
+
+
 @pytest.mark.parametrize("method", ["pca", "lda"])
 def test_a_stored_summary_still_merges(method, unpacked):
     model = load(unpacked / f"{method}.zarr")

@@ -44,15 +44,13 @@ class ScalingMethod(Method):
         if not 1e-150 < float(among.max()) < 1e150:
             raise InputError("The distances cannot be squared in float64. Rescale the data.")
 
-    def adopt_scaling(
-        self, scaling: Scaling, among: np.ndarray, rows: int, scale: float = 1
-    ) -> None:
+    def adopt_scaling(self, scaling: Scaling, among: np.ndarray, rows: int) -> None:
         """Set the fitted attributes. `among` holds the distances among the landmarks."""
         eigenvalues, triangulation = scaling
         scores = triangulation(among)
         self.triangulation_ = triangulation.signed(scores)
         judged = slice(None, None, -(-len(among) // JUDGED_POINTS))
-        self.adopt_spectrum(eigenvalues * scale, rows, among[judged, judged], scores[judged])
+        self.adopt_spectrum(eigenvalues, rows, among[judged, judged], scores[judged])
 
     def adopt_spectrum(
         self, eigenvalues: np.ndarray, rows: int, among: np.ndarray, scores: np.ndarray

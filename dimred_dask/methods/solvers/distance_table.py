@@ -1,14 +1,17 @@
 """A square table of distances, which may be larger than memory: landmarks' columns are kept."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from dimred_dask.engine.dataset import Block, Dataset
+from dimred_dask.engine.distinct import DistinctRows, distinct_of, is_crowded
 from dimred_dask.engine.verbs import reduce
-from dimred_dask.errors import InputError
+from dimred_dask.errors import InputError, RowError
+from dimred_dask.methods.base import naming_rows
 from dimred_dask.numerics.arrays import Array, dense, to_host
-from dimred_dask.numerics.keys import row_keys
+from dimred_dask.numerics.keys import row_hashes, row_keys
 
 _ROUNDING = 1e-6
 
@@ -29,7 +32,21 @@ def check_shape(data: Dataset) -> None:
 
 def landmarks(data: Dataset, count: int, seed: int) -> tuple[np.ndarray, np.ndarray, int]:
     """The columns of up to `count` landmarks, the distances among them, and the rows in use."""
-    chosen = np.sort(np.argsort(row_keys(np.arange(data.shape[0]), seed))[:count])
+    chosen = np.argsort(row_keys(np.arange(data.shape[0]), seed))[:count]
+    columns, among, rows = _table_among(data, np.sort(chosen))
+    if len(among) == rows or not is_crowded(row_hashes(among)):
+        return columns, among, rows
+    distinct = reduce(data, partial(_distinct_numbers, count, seed), title="distinct rows").rows
+    return _table_among(data, np.sort(distinct)) if len(distinct) > 1 else (columns, among, rows)
+
+
+def _distinct_numbers(count: int, seed: int, block: Block) -> DistinctRows | None:
+    """Whole rows of the table are too wide to keep."""
+    found = distinct_of(count, seed, block)
+    return found and replace(found, values=np.empty((len(found.rows), 0)))
+
+
+def _table_among(data: Dataset, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
     columns = _columns_of_rows(data)[chosen]
     parts = reduce(data, partial(_landmark_rows, chosen, columns), title="landmarks")
     numbers, values, counts = zip(*parts, strict=True)
@@ -45,9 +62,10 @@ def selected(columns: np.ndarray, values: Array) -> np.ndarray:
     """The distances from these rows to the landmarks."""
     distances = dense(values[:, columns])
     if (lowest := distances.min(initial=0)) < -_ROUNDING * distances.max(initial=0):
-        raise InputError(
+        raise RowError(
+            int(distances.min(axis=1).argmin()),
             f"Negative values in data: the table holds {lowest:g}, and metric precomputed takes "
-            "distances. Turn similarities into distances first."
+            "distances. Turn similarities into distances first.",
         )
     return distances
 
@@ -55,8 +73,9 @@ def selected(columns: np.ndarray, values: Array) -> np.ndarray:
 def _landmark_rows(
     chosen: np.ndarray, columns: np.ndarray, block: Block
 ) -> list[tuple[np.ndarray, np.ndarray, int]]:
-    here = np.isin(block.rows, chosen)
-    return [(block.rows[here], selected(columns, to_host(block.values)[here]), len(here))]
+    here = block.where(np.isin(block.rows, chosen))
+    with naming_rows(here):
+        return [(here.rows, selected(columns, to_host(here.values)), len(block.rows))]
 
 
 def _columns_of_rows(data: Dataset) -> np.ndarray:
