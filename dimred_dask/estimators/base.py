@@ -24,6 +24,7 @@ from dimred_dask.estimators.inputs import (
     with_targets,
 )
 from dimred_dask.methods.base import Method
+from dimred_dask.methods.families.supervised import Discriminant
 from dimred_dask.numerics.arrays import Array, score_dtype
 from dimred_dask.sources import conform
 
@@ -141,19 +142,59 @@ def _as_column(mark: Callable[[Array], np.ndarray], values: Array) -> np.ndarray
 
 
 class Predicting(ClassifierMixin, Estimator):
-    """An estimator that tells a row's class, by the nearest projected class mean."""
+    """An estimator that tells a row's class. For chunked input the results are lazy Dask arrays."""
 
     def predict(self, X: Any) -> Any:
-        """The class of each row of `X`: a lazy Dask array for chunked input."""
-        data, model = self._conformed(X), self.snapshot()
-        places = delivered(data.map(model.class_places, 1, np.float64), like=X)[:, 0]
+        """The likeliest class of each row of `X`."""
+        places = self._decided(X, _class_places, 1)[:, 0]
         named = partial(_classes_at, self.classes_)
         return places.map_blocks(named, meta=self.classes_[:0]) if is_lazy(X) else named(places)
+
+    def decision_function(self, X: Any) -> Any:
+        """Each class's log posterior, up to a constant for each row: (n_samples, n_classes).
+
+        With two classes, the log odds of the second: (n_samples,).
+        """
+        self._check_fitted()
+        if len(self.classes_) == 2:
+            return self._decided(X, _log_odds, 1)[:, 0]
+        return self._decided(X, Discriminant.class_decisions)
+
+    def predict_proba(self, X: Any) -> Any:
+        """Each class's probability, in the order of `classes_`: (n_samples, n_classes)."""
+        return self._decided(X, _probabilities)
+
+    def predict_log_proba(self, X: Any) -> Any:
+        """The logarithm of `predict_proba`, which stays accurate where that underflows."""
+        return self._decided(X, _log_probabilities)
+
+    def _decided(self, X: Any, decide: Callable[..., np.ndarray], width: int | None = None) -> Any:
+        data, model = self._conformed(X), self.snapshot()
+        scores, each = model.classifier().scores(data), partial(decide, model)
+        return delivered(scores.map(each, width or len(self.classes_), np.float64), like=X)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The accuracy on the rows that have labels, which a dataset may bring itself."""
         data = self._with_targets(self._conformed(X), y, sample_weight, None)
         return self.snapshot().accuracy(data)
+
+
+def _class_places(model: Discriminant, scores: Array) -> np.ndarray:
+    return model.class_places(scores)[:, None].astype(np.float64)
+
+
+def _log_odds(model: Discriminant, scores: Array) -> np.ndarray:
+    return np.diff(model.class_decisions(scores), axis=1)
+
+
+def _log_probabilities(model: Discriminant, scores: Array) -> np.ndarray:
+    found = model.class_decisions(scores)
+    found -= found.max(axis=1, keepdims=True)
+    return found - np.log(np.exp(found).sum(axis=1, keepdims=True))
+
+
+def _probabilities(model: Discriminant, scores: Array) -> np.ndarray:
+    return np.exp(_log_probabilities(model, scores))
 
 
 def _classes_at(classes: np.ndarray, places: np.ndarray) -> np.ndarray:

@@ -6,23 +6,26 @@ from functools import partial
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dimred_dask.engine.dataset import Dataset
+from dimred_dask.engine.dataset import Block, Dataset
 from dimred_dask.engine.runtime import Footprint, using
+from dimred_dask.engine.verbs import add_pairs, reduce
 from dimred_dask.errors import InputError
 from dimred_dask.methods.base import Plan
 from dimred_dask.methods.families.kernel import KernelMethod
 from dimred_dask.methods.families.supervised import (
     LIKELY_CLASSES,
     Discriminant,
+    check_classes,
     is_labelled,
-    summed_by_class,
+    summarise_classes,
 )
 from dimred_dask.methods.parameters import Components, Positive
 from dimred_dask.numerics.arrays import Array, to_host
 from dimred_dask.numerics.classes import ClassMoments
-from dimred_dask.numerics.discriminants import fisher_through
-from dimred_dask.numerics.eigen import signs
-from dimred_dask.numerics.kernels import KernelFeatures
+from dimred_dask.numerics.discriminants import fisher_through, held_out_covariance
+from dimred_dask.numerics.eigen import signs, top_eigenpairs
+from dimred_dask.numerics.kernels import Kernel, KernelFeatures
+from dimred_dask.numerics.moments import Features
 from dimred_dask.numerics.nystrom import Whitened, inverse_of_lower, whitener
 from dimred_dask.numerics.precision import EPS, is_double
 
@@ -43,6 +46,8 @@ class KernelLDA(Discriminant, KernelMethod):
     regularization : float
         The ridge on the scatter within classes, in units of a row's mean squared distance from
         the centre in feature space. Raise it if held-out rows fare worse than training rows.
+    priors : list of float or None
+        As for `LDA`.
     kernel, gamma, degree, coef0, n_landmarks, landmarks, standardize, random_state
         As for `KernelPCA`. With no more rows than `n_landmarks`, the result is exact.
 
@@ -52,10 +57,12 @@ class KernelLDA(Discriminant, KernelMethod):
     centroids_ : (n_classes, n_components)
     eigenvalues_, explained_variance_ratio_ : (n_components,)
         The scatter between classes over that within, and its shares.
+    score_variance_ : (n_components,)
+        The variance of each score over the labelled training rows.
     landmarks_ : (n_landmarks, n_features), in the input's units
     gamma_ : float
     approximation_error_ : float
-        The share of the kernel's trace that the landmarks miss, estimated on a sample.
+        As for `KernelPCA`.
 
     Examples
     --------
@@ -86,28 +93,46 @@ class KernelLDA(Discriminant, KernelMethod):
         with using(footprint=self._footprint(data, classes)):
             drawn = self.choose_landmarks(data)
             pilot, exact = drawn.values[-_PILOT_ROWS:], self.is_exact(drawn)
+            rows = max(drawn.population, self.n_samples_)
             del drawn
             whitening = to_host(whitener(self.among_landmarks(), self.kernel_.is_indefinite, 1))
             kernel = self.kernel_features()(pilot)
             if self._must_whiten_first(kernel, whitening, data.dtype):
                 whitened = Whitened(self.kernel_features(), whitening)
-                self._adopt(summed_by_class(data, whitened, "kernel (whitened)"), whitening)
+                summary, trace = self._summed(data, whitened, "kernel (whitened)")
+                self._adopt(summary, whitening, rows)
             else:
-                self._learn_unwhitened(data, whitening, pilot)
+                summary, trace = self._learn_unwhitened(data, whitening, pilot, rows)
         self.projects_in_float32_ = not is_double(data.dtype) and self._float32_suffices(pilot)
-        self.approximation_error_ = 0.0 if exact else self._missed(pilot, kernel @ whitening)
+        captured, mean = float(summary.squares.sum()), summary.mean
+        if self.kernel_.is_indefinite:
+            missed = self.left_out_of_indefinite(pilot, whitening)
+        else:
+            missed = 0.0 if exact else self.missed_share(captured, mean @ mean, trace)
+        [largest], _ = top_eigenpairs(summary.total().products, 1, residual=0.01)
+        self.report_kernel(missed, largest, captured)
 
-    def _learn_unwhitened(self, data: Dataset, whitening: np.ndarray, pilot: Array) -> None:
+    def _learn_unwhitened(
+        self, data: Dataset, whitening: np.ndarray, pilot: Array, rows: float
+    ) -> tuple[ClassMoments, float]:
         """The scatter is always summed in float64; the kernel itself may not need that."""
         features, many = self.kernel_features(), data.shape[0] > 8 * len(whitening)
         if many and not is_double(data.dtype) and data.shape[1] >= _WORTH_FLOAT32:
-            summary = summed_by_class(data, partial(_in_float32, features), "kernel (float32)")
+            summary, trace = self._summed(data, partial(_in_float32, features), "kernel (float32)")
             if np.isfinite(summary.within).all():
-                self._adopt(summary.through(whitening), whitening)
+                self._adopt(summary := summary.through(whitening), whitening, rows)
                 if self._float32_suffices(pilot):
-                    return
-        summary = summed_by_class(data, features, "kernel (float64)")
-        self._adopt(summary.through(whitening), whitening)
+                    return summary, trace
+        summary, trace = self._summed(data, features, "kernel (float64)")
+        self._adopt(summary := summary.through(whitening), whitening, rows)
+        return summary, trace
+
+    def _summed(self, data: Dataset, features: Features, title: str) -> tuple[ClassMoments, float]:
+        """In one pass, the summary of the rows' `features` and the sum of k(x, x)."""
+        each = partial(_summarise, self.kernel_, features)
+        summary, trace = reduce(data, each, add_pairs, title=title)
+        check_classes(len(summary.classes))
+        return summary, trace
 
     def _must_whiten_first(
         self, kernel: np.ndarray, whitening: np.ndarray, dtype: DTypeLike
@@ -117,37 +142,51 @@ class KernelLDA(Discriminant, KernelMethod):
         ridge = self.regularization * (kernel @ whitening).var(axis=0).sum()
         return bool(rounding > (1e-6 if is_double(dtype) else 1e-4) * ridge)
 
-    def _adopt(self, summary: ClassMoments, whitening: np.ndarray) -> None:
-        """Solve, given the summary of the Nyström features."""
+    def _adopt(self, summary: ClassMoments, whitening: np.ndarray, rows: float) -> None:
+        """Solve, given the summary of the Nyström features of so many rows."""
         spread = summary.squares.sum() / summary.weight
         if not spread > 1e-14 * (summary.mean @ summary.mean):
             raise self.flat_kernel()
-        within = summary.within + self.regularization * spread * np.eye(len(summary.within))
+        ridge, width = self.regularization * spread, len(summary.within)
         try:
-            found = fisher_through(summary, inverse_of_lower(np.linalg.cholesky(within)).T)
+            inverse = inverse_of_lower(np.linalg.cholesky(summary.within + ridge * np.eye(width)))
+            found = fisher_through(summary, inverse.T)
         except np.linalg.LinAlgError:
             raise InputError(
                 f"regularization is {self.regularization:g}, which is lost in rounding. Raise it."
             ) from None
-        directions = self.kept_directions(found)
-        directions = directions * signs((summary.deviations @ directions).T)
-        self.adopt_classes(summary, found, directions)
-        self.adopt_scores(whitening @ directions, summary.mean @ directions)
+        count = self.kept_directions(found).shape[1]
+        every = found.directions * signs((summary.deviations @ found.directions).T)
+        kept, scatter = every[:, :count], every.T @ (summary.within @ every)
+        self.adopt_classes(summary, found, kept, np.maximum(scatter.diagonal(), 0))
+        self.adopt_scores(whitening @ kept, summary.mean @ kept)
+        # The scores have variance 1 only with the ridge, so the priors need the real spread.
+        centres, parameters = summary.deviations @ every, width - ridge * (inverse**2).sum()
+        leverage = parameters / max(rows - len(centres), 1)
+        covariance = held_out_covariance(scatter, centres, summary.weights, leverage)
+        if count < len(scatter):
+            whole = {"coefficients_": whitening @ every, "offsets_": summary.mean @ every}
+            self.adopt_rule(centres, covariance, **whole)
+        else:
+            self.adopt_rule(centres, covariance)
 
     def _float32_suffices(self, rows: Array) -> bool:
-        return bool((self.float32_error(rows) <= _FLOAT32_ERROR).all())
-
-    def _missed(self, rows: Array, features: np.ndarray) -> float:
-        trace = float(self.kernel_.diagonal(rows).sum())
-        if self.kernel_.is_indefinite or not trace:
-            return 0.0
-        return float(np.clip(1 - (features**2).sum() / trace, 0, 1))
+        return bool((self.classifier().float32_error(rows) <= _FLOAT32_ERROR).all())
 
     def _footprint(self, data: Dataset, classes: int) -> Footprint:
         count = self.landmark_count(data)
         one, means = self.kernel_footprint(data, count), 8 * classes * count
         task = one.task + one.summary + 32 * count * min(classes, data.block_rows)
         return replace(one, task=task, summary=one.summary + means, solve=one.solve + 5 * means)
+
+
+def _summarise(
+    kernel: Kernel, features: Features, block: Block
+) -> tuple[ClassMoments, float] | None:
+    if (summary := summarise_classes(block, features)) is None:
+        return None
+    diagonal = kernel.diagonal(block.values)
+    return summary, float(diagonal.sum() if block.weights is None else diagonal @ block.weights)
 
 
 def _in_float32(features: KernelFeatures, values: Array, dtype: DTypeLike) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 
 from dimred_dask.engine.dataset import Dataset
 from dimred_dask.engine.device import may_use_float32, offloaded
-from dimred_dask.engine.runtime import log, notice
+from dimred_dask.engine.runtime import notice
 from dimred_dask.errors import InputError
 from dimred_dask.methods.base import Plan, are_kept
 from dimred_dask.methods.families.kernel import PILOT_ROWS, KernelMethod
@@ -20,8 +20,6 @@ from dimred_dask.numerics.eigen import signs
 from dimred_dask.numerics.kernels import Kernel, KernelFeatures
 from dimred_dask.numerics.nystrom import CUTOFF, KernelAxes, about_the_origin, exact_axes, whitener
 from dimred_dask.numerics.precision import EPS
-
-_LARGE_APPROXIMATION_ERROR = 0.2
 
 
 @dataclass(eq=False, repr=False)
@@ -50,7 +48,8 @@ class KernelPCA(KernelMethod):
     landmarks_ : (n_landmarks, n_features), in the input's units
     gamma_ : float
     approximation_error_ : float
-        The share of the kernel's trace that the landmarks miss.
+        The share of the kernel's trace that the landmarks miss. For an indefinite kernel, the
+        share that is left out, its negative part included.
 
     Examples
     --------
@@ -97,7 +96,7 @@ class KernelPCA(KernelMethod):
         among, pilot = self.among_landmarks(), drawn.values[:PILOT_ROWS]
         if self.is_exact(drawn):
             weights = None if drawn.weights is None else drawn.weights[np.argsort(drawn.rows)]
-            axes, self.precision_ = exact_axes(among, weights, count), "exact"
+            axes, self.precision_, whitening = exact_axes(among, weights, count), "exact", None
             trace = float(np.average(to_host(among.diagonal()), weights=weights)) * self.n_samples_
         else:
             whitening = whitener(among, self.kernel_.is_indefinite, at_least=count or 1)
@@ -108,7 +107,7 @@ class KernelPCA(KernelMethod):
             if self.kernel_.is_indefinite:
                 axes = about_the_origin(axes, among, whitening)
         anchors = self._adopt(axes, among, trace, wanted)
-        self._report(axes, trace, wanted, exact=self.is_exact(drawn))
+        self._report(axes, trace, wanted, pilot, whitening)
         self.projects_in_float32_ = False
         if may_use_float32(data) and not self.is_exact(drawn):
             error = self.float32_error(pilot)
@@ -171,30 +170,21 @@ class KernelPCA(KernelMethod):
         self.cutoff_ = CUTOFF
         return anchors * flips
 
-    def _report(self, axes: KernelAxes, trace: float, wanted: Components, exact: bool) -> None:
-        covered = axes.captured + self.n_samples_ * self.mean_square_
-        missed = 0.0 if exact or trace == 0 else float(np.clip(1 - covered / trace, 0, 1))
-        self.approximation_error_ = missed
-        rbf_like, count = self.kernel in ("rbf", "laplacian"), self.landmarks_.shape[0]
-        if rbf_like and self.eigenvalues_[0] < 2 and self.n_samples_ > 20 and axes.captured > 10:
-            notice(
-                f"The kernel is degenerate: with gamma {self.gamma_:.3g} no two rows are alike, "
-                "so the components mean little. Lower gamma, or set it to auto."
-            )
-        elif rbf_like and axes.captured < 1e-3 * trace and missed < 1e-3:
-            notice(
-                f"The kernel is degenerate: with gamma {self.gamma_:.3g} all rows are alike, "
-                "so this is close to linear PCA. Raise gamma, or set it to auto."
-            )
-        if missed > _LARGE_APPROXIMATION_ERROR:
-            notice(
-                f"The {count:,} landmarks miss {missed:.0%} of the kernel's trace, so later "
-                f"components may be poor. Raise n_landmarks{', or lower gamma' * rbf_like}."
-            )
+    def _report(
+        self, axes: KernelAxes, trace: float, wanted: Components, pilot: Array, whitening: Array
+    ) -> None:
+        """An exact fit has no `whitening`."""
+        if self.kernel_.is_indefinite:
+            missed = self.left_out_of_indefinite(pilot, whitening)
+            captured_share = 1 - missed
+        else:
+            exact = whitening is None
+            missed = 0.0 if exact else self.missed_share(axes.captured, self.mean_square_, trace)
+            captured_share = axes.captured / (axes.captured + missed * trace)
+        self.report_kernel(missed, self.eigenvalues_[0], axes.captured)
         if isinstance(wanted, float):
-            whole = self.eigenvalues_.sum() / (axes.captured + missed * trace)
+            whole = self.explained_variance_ratio_.sum() * captured_share
             notice(
                 f"{self.n_components_} components reach {wanted:.1%} of the variance that the "
                 f"landmarks capture, which is about {whole:.1%} of all variance in feature space."
             )
-        log.info("%d landmarks miss %.2g of the kernel's trace", count, missed)

@@ -24,10 +24,10 @@ from dimred_dask.methods.families.supervised import (
 from dimred_dask.methods.parameters import Components
 from dimred_dask.methods.solvers import SQUARE_IS_CHEAP, is_wide
 from dimred_dask.methods.solvers.covariance import scatter_footprint
-from dimred_dask.methods.solvers.discriminant import directions_of, wide_directions
+from dimred_dask.methods.solvers.discriminant import Solved, directions_of, wide_directions
 from dimred_dask.methods.solvers.spectrum import spectrum_plan
 from dimred_dask.numerics.classes import ClassMoments, Grouped, class_moments_of
-from dimred_dask.numerics.discriminants import Discriminants
+from dimred_dask.numerics.discriminants import freedom
 from dimred_dask.numerics.eigen import signs
 from dimred_dask.numerics.labels import encode
 
@@ -48,6 +48,9 @@ class LDA(Discriminant, LinearMethod):
         it towards its diagonal, by an amount that it estimates.
     per_class : bool
         One direction for each class, against that class's own scatter.
+    priors : list of float or None
+        Each class's probability, in the order of `classes_`. None takes their shares of the rows.
+        Predictions use them and all directions, whatever `n_components` and `per_class` are.
 
     Attributes
     ----------
@@ -58,6 +61,8 @@ class LDA(Discriminant, LinearMethod):
     centroids_ : (n_classes, n_components)
     eigenvalues_, explained_variance_ratio_ : (n_components,)
         The scatter between classes over that within, and its shares.
+    score_variance_ : (n_components,)
+        The variance of each score over the labelled training rows.
 
     Examples
     --------
@@ -102,7 +107,7 @@ class LDA(Discriminant, LinearMethod):
         classes, data = self.count_classes(data), data.where(is_labelled)
         self.feature_weights_, self.input_dtype_ = data.feature_weights, data.dtype.name
         if plan.solver == "gram":
-            self._adopt(*wide_directions(data, self.checked_parameters().shrinkage))
+            self._adopt(wide_directions(data, self.checked_parameters().shrinkage))
             return
         with using(footprint=self._footprint(data, classes)):
             if self.per_class:
@@ -130,24 +135,32 @@ class LDA(Discriminant, LinearMethod):
 
     def _solve(self, summary: ClassMoments | Grouped) -> None:
         shrinkage = self.checked_parameters().shrinkage
-        self._adopt(*directions_of(summary, shrinkage, self.feature_weights_, self.input_dtype_))
+        self._adopt(directions_of(summary, shrinkage, self.feature_weights_, self.input_dtype_))
         self.summary_ = summary
 
-    def _adopt(self, summary: ClassMoments, found: Discriminants, variance: np.ndarray) -> None:
+    def _adopt(self, solved: Solved) -> None:
+        summary, found, every = solved.means, solved.scored, solved.pooled.directions
         if found.regularised:
             notice(
                 f"The classes differ in {found.regularised} dimension(s) in which they have no "
                 "spread, so the scatter within them was regularised. Set shrinkage if the rows "
                 "are few."
             )
-        if self.per_class and found.ratios.any():
+        if self.per_class and every.size:
             directions = found.directions
         else:
-            directions = self.kept_directions(found)
+            directions = self.kept_directions(solved.pooled)
             directions = directions * signs(directions.T)
-        self.adopt_map(summary.mean, directions, variance, 1.0)
-        self.adopt_classes(summary, found, directions)
+        self.adopt_map(summary.mean, directions, solved.variance, 1.0)
+        self.adopt_classes(summary, found, directions, solved.within)
         self.means_ = summary.origin + summary.offsets
+        # As scikit-learn's does, the rule divides the scatter by the number of rows.
+        covariance = np.eye(every.shape[1]) * freedom(summary) / summary.weight
+        if self.per_class or directions.shape != every.shape:
+            centres = summary.deviations @ every
+            self.adopt_rule(centres, covariance, scalings_=every, projects_in_float32_=False)
+        else:
+            self.adopt_rule(self.centroids_, covariance)
 
     def _is_wide(self, data: Dataset) -> bool:
         return is_wide(data) and data.shape[1] > _WIDEST_SCATTER and not self.per_class

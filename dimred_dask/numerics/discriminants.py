@@ -1,4 +1,4 @@
-"""Fisher's directions from a summary of classes, and the class that is nearest to a row."""
+"""Fisher's directions from a summary of classes, and the likeliest class of a row."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -90,16 +90,57 @@ def shrunk(scatter: np.ndarray, amount: float | str | None, rows: float) -> np.n
     return moved
 
 
-def nearest(scores: Array, centres: np.ndarray, bonus: np.ndarray | float = 0.0) -> np.ndarray:
-    """For each row, the centre for which half its squared distance, less `bonus`, is least."""
-    bias = bonus - (centres**2).sum(axis=1) / 2
+def within_squares(summary: ClassMoments, directions: np.ndarray) -> np.ndarray:
+    """The scatter within classes along each direction."""
+    return np.maximum(np.einsum("ij,ij->j", summary.within @ directions, directions), 0)
+
+
+def held_out_covariance(
+    scatter: np.ndarray, centres: np.ndarray, weights: np.ndarray, leverage: float
+) -> np.ndarray:
+    """The covariance within classes that new rows' scores will have, from the fitted rows' scatter.
+
+    `leverage` is the share of the degrees of freedom that the fit used up. It draws its own rows
+    towards their centres by that share, as generalised cross-validation assumes, and the shape of
+    their scatter is trusted that much less.
+    """
+    leverage = float(np.clip(leverage, 0, 0.999))  # beyond that, the scatter is rounding error
+    covariance = shrunk(scatter, leverage, weights.sum()) / (1 - leverage) ** 2
+    return (covariance + np.diag(LEAST_SPREAD * weights @ centres**2)) / weights.sum()
+
+
+def bayes_rule(
+    centres: np.ndarray, covariance: np.ndarray, priors: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Slopes and intercepts of the log posteriors of Gaussian classes that share a covariance.
+
+    They leave out a term that is the same for all classes, and the same one as scikit-learn does.
+    """
+    middle = priors @ centres
+    slopes = np.linalg.solve(covariance, (centres - middle).T).T
+    with np.errstate(divide="ignore"):  # a prior may be 0
+        return slopes, np.log(priors) - (slopes * (centres + middle)).sum(axis=1) / 2
+
+
+def decisions(scores: Array, slopes: np.ndarray, intercepts: np.ndarray) -> np.ndarray:
+    """Rows by classes, in float64."""
+    found = to_host(scores).astype(np.float64, copy=False) @ slopes.T
+    found += intercepts
+    return found
+
+
+def likeliest(scores: Array, slopes: np.ndarray, intercepts: np.ndarray) -> np.ndarray:
+    """For each row, the place of its largest decision."""
 
     def best(tile: np.ndarray) -> np.ndarray:
-        closeness = tile.astype(np.float64, copy=False) @ centres.T
-        closeness += bias
-        return closeness.argmax(axis=1)
+        return decisions(tile, slopes, intercepts).argmax(axis=1)
 
-    return by_tiles(best, to_host(scores), tile_rows(len(centres), 1 << 18))
+    return by_tiles(best, to_host(scores), tile_rows(len(slopes), 1 << 18))
+
+
+def nearest(scores: Array, centres: np.ndarray, bonus: np.ndarray) -> np.ndarray:
+    """For each row, the centre for which half its squared distance, less `bonus`, is least."""
+    return likeliest(scores, centres, bonus - (centres**2).sum(axis=1) / 2)
 
 
 def oracle_amount(squares: float, width: int, rows: float) -> float:

@@ -98,6 +98,21 @@ def exact_axes(kernel_matrix: Array, weights: np.ndarray | None, count: int | No
     return KernelAxes(values, coefficients, mean @ coefficients, shares, mean @ shares, captured)
 
 
+def share_left_out(kernel_matrix: np.ndarray, features: np.ndarray | None) -> float:
+    """What the rows' `features` miss of their centred kernel, by the sum of absolute eigenvalues.
+
+    For a definite kernel that is a share of the trace. None stands for the whole positive part.
+    """
+    centred = _centred(kernel_matrix)
+    values = np.linalg.eigvalsh(centred)
+    if features is None:
+        left = values[values < 0]
+    else:
+        features = features - features.mean(axis=0)
+        left = np.linalg.eigvalsh(centred - features @ features.T)
+    return min(1.0, float(np.abs(left).sum() / np.abs(values).sum())) if values.any() else 0.0
+
+
 def _centred(matrix: Array, shares: Array = None) -> Array:
     means = matrix.mean(axis=0) if shares is None else matrix @ shares
     centred = matrix - means

@@ -4,6 +4,8 @@ is read. A new parameter, or a new field of a record, needs nothing here if it h
 
 from typing import Any
 
+import numpy as np
+
 FORMAT_VERSION = 2
 
 _KERNEL = "kernel gamma degree coef0 n_landmarks landmarks standardize random_state"
@@ -69,6 +71,14 @@ def _fitted_1(method: str, fitted: dict[str, Any]) -> dict[str, Any]:
         return fitted | {"principal": fitted["principal"] | {"projects_in_float32_": True}}
     if method == "pca":
         return fitted | {"projects_in_float32": True}
+    if method in ("lda", "kernel_lda"):  # they predicted the nearest centroid of the kept scores
+        centres = fitted["centroids"]
+        return fitted | {
+            "priors": np.full(len(centres), 1 / len(centres)),
+            "decision_map": {},
+            "decision_slopes": centres,
+            "decision_intercepts": -(centres**2).sum(axis=1) / 2,
+        }
     return fitted
 
 

@@ -33,7 +33,7 @@ def test_few_rows_equal_scikit_learn(kernel):
     np.testing.assert_allclose(ours.fit_transform(rows), theirs.fit_transform(among), atol=1e-9)
     np.testing.assert_allclose(ours.transform(new), theirs.transform(across), atol=1e-9)
     np.testing.assert_allclose(ours.eigenvalues_, theirs.eigenvalues_, rtol=1e-10)
-    assert ours.approximation_error_ == 0
+    assert (ours.approximation_error_ == 0) == (kernel != "sigmoid")
 
 
 def test_published_moons():

@@ -15,7 +15,6 @@ from scipy import linalg, sparse
 from sklearn.covariance import oas, shrunk_covariance
 from sklearn.datasets import load_digits, load_iris, load_wine
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
-from sklearn.neighbors import NearestCentroid
 
 from dimred_dask import LDA, InputError, merge
 from dimred_dask.engine.runtime import using
@@ -54,19 +53,6 @@ def test_equals_scikit_learn(load):
     scores = theirs.transform(rows)
     inside = within_classes(scores, labels).std(axis=0, ddof=len(theirs.classes_))
     assert_same_columns(ours.transform(rows), scores / inside, 1e-8)
-
-
-def test_predicts_the_nearest_projected_mean():
-    rows, labels = load_digits(return_X_y=True)
-    names = np.array(list("jihgfedcba"))[labels]
-    model = LDA(3).fit(rows, names)
-    scores = model.transform(rows)
-    expected = NearestCentroid().fit(scores, names).predict(scores)
-    assert_array_equal(model.predict(rows), expected)
-    lazy = model.predict(da.from_array(rows, 500))
-    assert isinstance(lazy, da.Array)
-    assert_array_equal(lazy.compute(), expected)
-    assert model.score(rows, names) == pytest.approx((expected == names).mean())
 
 
 @given(cuts(150))

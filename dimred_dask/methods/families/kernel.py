@@ -9,7 +9,7 @@ from pydantic import Field, PlainValidator
 
 from dimred_dask.engine.dataset import Dataset
 from dimred_dask.engine.device import offloaded, to_device
-from dimred_dask.engine.runtime import Footprint, notice
+from dimred_dask.engine.runtime import Footprint, log, notice
 from dimred_dask.engine.sampling import Sample, sample
 from dimred_dask.errors import InputError
 from dimred_dask.methods.base import Method
@@ -27,12 +27,15 @@ from dimred_dask.numerics.arrays import (
     to_host,
 )
 from dimred_dask.numerics.kernels import SHIFT_INVARIANT, Kernel, KernelFeatures, automatic_gamma
+from dimred_dask.numerics.nystrom import share_left_out
 from dimred_dask.numerics.precision import is_double
 from dimred_dask.numerics.tiles import by_tiles, tile_rows
 
 _WAYS = ("pivoted", "uniform", "kmeans")
 _WIDEST_DENSE = 4096
 PILOT_ROWS = 2048
+_JUDGED_ROWS = 256
+_LARGE_APPROXIMATION_ERROR = 0.2
 
 
 def _check_landmarks(value: Any) -> Any:
@@ -184,6 +187,53 @@ class KernelMethod(Method):
         with np.errstate(all="ignore"):
             apart = self._scores(rows, np.float32) - self._scores(rows, np.float64)
         return to_host(np.abs(apart).max(axis=0))
+
+    def missed_share(self, captured: float, mean_square: float, trace: float) -> float:
+        """Of the kernel's `trace`, given the Nyström features' scatter and their squared mean."""
+        covered = captured + self.n_samples_ * mean_square
+        return float(np.clip(1 - covered / trace, 0, 1)) if trace else 0.0
+
+    def left_out_of_indefinite(self, sample: Array, whitening: Array | None) -> float:
+        """An indefinite kernel's trace measures nothing, so compare kernels on sampled rows.
+
+        With no `whitening`, the fit has all of the kernel's positive part.
+        """
+        rows = sample[-_JUDGED_ROWS:]  # uniform landmarks are the head of the sample
+        among = to_host(KernelFeatures(self.kernel_, rows)(rows))
+        if whitening is None:
+            return share_left_out(among, None)
+        return share_left_out(among, to_host(self.kernel_features()(rows)) @ to_host(whitening))
+
+    def report_kernel(self, missed: float, largest: float, captured: float) -> None:
+        """Set `approximation_error_`, and give the notices of a kernel that suits the rows badly.
+
+        The scatter of the Nyström features has the top eigenvalue `largest` and trace `captured`.
+        """
+        self.approximation_error_ = missed
+        rbf_like, count = self.kernel in ("rbf", "laplacian"), self.landmarks_.shape[0]
+        if rbf_like and largest < 2 and self.n_samples_ > 20 and captured > 10:
+            notice(
+                f"The kernel is degenerate: with gamma {self.gamma_:.3g} no two rows are alike, "
+                "so the components mean little. Lower gamma, or set it to auto."
+            )
+        elif rbf_like and captured < 1e-3 * self.n_samples_ and missed < 1e-3:
+            notice(
+                f"The kernel is degenerate: with gamma {self.gamma_:.3g} all rows are alike, "
+                "so this is close to the linear method. Raise gamma, or set it to auto."
+            )
+        is_large = missed > _LARGE_APPROXIMATION_ERROR
+        if self.kernel_.is_indefinite:
+            advice = " The components may be poor. Lower gamma, or use another kernel."
+            notice(
+                f"This {self.kernel} kernel is indefinite, and only its positive part can be "
+                f"used. The fit leaves out about {missed:.1%} of the kernel.{advice * is_large}"
+            )
+        elif is_large:
+            notice(
+                f"The {count:,} landmarks miss {missed:.0%} of the kernel's trace, so later "
+                f"components may be poor. Raise n_landmarks{', or lower gamma' * rbf_like}."
+            )
+        log.info("%d landmarks miss %.2g of the kernel", count, missed)
 
     def flat_kernel(self) -> InputError:
         return InputError(

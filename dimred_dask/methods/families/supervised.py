@@ -1,23 +1,26 @@
 """What LDA and kernel LDA share: the rows that have labels, their classes, and predictions."""
 
 from collections.abc import Collection
+from copy import copy
 from dataclasses import dataclass
-from functools import partial
+from typing import Annotated, Any, Self
 
 import numpy as np
+from pydantic import PlainValidator
 
 from dimred_dask.engine.dataset import Block, Dataset
 from dimred_dask.engine.runtime import notice
 from dimred_dask.engine.verbs import reduce
 from dimred_dask.errors import InputError
 from dimred_dask.methods.base import Method, are_kept
+from dimred_dask.methods.parameters import NonNegative
 from dimred_dask.numerics.arrays import Array
 from dimred_dask.numerics.classes import ClassMoments, class_moments_of
-from dimred_dask.numerics.discriminants import Discriminants, nearest
+from dimred_dask.numerics.discriminants import Discriminants, bayes_rule, decisions, likeliest
 from dimred_dask.numerics.eigen import count_for_share
 from dimred_dask.numerics.labels import encode, has_label
 from dimred_dask.numerics.moments import Features
-from dimred_dask.numerics.tiles import spans
+from dimred_dask.numerics.tiles import by_tiles, spans, tile_rows
 from dimred_dask.store.arrays import TEXT, storable, stored_dtype
 
 LIKELY_CLASSES = 100
@@ -26,33 +29,76 @@ MOST_CLASSES = 1_000_000
 _LABELS_AT_ONCE = 1 << 20
 
 
-@dataclass(eq=False, repr=False)
+def _check_priors(value: Any) -> list[float] | None:
+    if value is None:
+        return None
+    try:  # a mapping or a Series is refused: its order need not be that of the classes
+        priors = np.array(value if isinstance(value, list | tuple | np.ndarray) else (), float)
+    except (TypeError, ValueError):
+        priors = np.empty(0)
+    if priors.ndim != 1 or len(priors) < 2:
+        raise ValueError("must be a list with a number for each class, in their sorted order")
+    if not ((priors >= 0).all() and 0 < priors.sum() < np.inf):
+        raise ValueError("must be finite and 0 or more, and not all 0")
+    return priors.tolist()
+
+
+Priors = Annotated[
+    Any, PlainValidator(_check_priors, json_schema_input_type=list[NonNegative] | None)
+]
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
 class Discriminant(Method):
-    """A method whose scores separate classes, and which predicts the nearest projected mean."""
+    """A method whose scores separate classes, and which predicts by Bayes' rule.
+
+    The rule is linear in the scores along all of Fisher's directions, kept or not. Where the kept
+    ones are not those, `decision_map_` holds the attributes that make `project` give them.
+    """
 
     uses = frozenset({"labels", "weights", "feature_weights"})
     offers = frozenset({"prediction"})
 
-    def outputs_of_scores(self, scores: Array, include: Collection[str]) -> dict[str, Array]:
-        found = super().outputs_of_scores(scores, include)
+    priors: Priors = None
+
+    def classifier(self) -> Self:
+        """A copy whose scores are the ones that the rule takes."""
+        whole = copy(self)
+        vars(whole).update(self.decision_map_)
+        return whole
+
+    def outputs(self, values: Array, include: Collection[str]) -> dict[str, Array]:
+        found = super().outputs(values, include)
         if "prediction" in include:
-            found["prediction"] = self.classes_[nearest(scores, self.centroids_)]
+            found["prediction"] = self.classes_[self._places(values, found["scores"])]
         return found
 
-    def class_places(self, values: Array) -> np.ndarray:
-        """Where each row's predicted class stands in `classes_`, as one column."""
-        return nearest(self.project(values), self.centroids_)[:, None].astype(np.float64)
+    def _places(self, values: Array, scores: Array) -> np.ndarray:
+        if not self.decision_map_:
+            return self.class_places(scores)
+        whole = self.classifier()
+        step = tile_rows(whole.n_components_, 1 << 20)
+        return by_tiles(lambda tile: self.class_places(whole.project(tile)), values, step)
+
+    def class_places(self, scores: Array) -> np.ndarray:
+        """Where each row's predicted class stands in `classes_`, from the classifier's scores."""
+        return likeliest(scores, self.decision_slopes_, self.decision_intercepts_)
+
+    def class_decisions(self, scores: Array) -> np.ndarray:
+        """Each class's log posterior, up to a constant for each row, from the same scores."""
+        return decisions(scores, self.decision_slopes_, self.decision_intercepts_)
 
     def accuracy(self, data: Dataset) -> float:
         """The share of the labelled rows' weight whose class is predicted."""
-        right, weight = reduce(data.where(is_labelled), self._right_and_all, title="accuracy")
+        scores = self.classifier().scores(data.where(is_labelled))
+        right, weight = reduce(scores, self._right_and_all, title="accuracy")
         if not weight:
             raise InputError("No row has a label, so there is nothing to score.")
         return float(right / weight)
 
     def _right_and_all(self, block: Block) -> np.ndarray:
         weights = np.ones(len(block.rows)) if block.weights is None else block.weights
-        found, labels = self.outputs(block.values, ("prediction",))["prediction"], block.labels
+        found, labels = self.classes_[self.class_places(block.values)], block.labels
         assert labels is not None
         if (stored_dtype(found.dtype) == TEXT) != (stored_dtype(labels.dtype) == TEXT):
             found, labels = storable(found, TEXT), storable(labels, TEXT)  # 1 is the class "1"
@@ -87,13 +133,40 @@ class Discriminant(Method):
         return found.directions[:, :count]
 
     def adopt_classes(
-        self, summary: ClassMoments, found: Discriminants, directions: np.ndarray
+        self,
+        summary: ClassMoments,
+        found: Discriminants,
+        directions: np.ndarray,
+        within: np.ndarray,
     ) -> None:
-        self.classes_, self.priors_ = summary.classes, summary.weights / summary.weight
+        """`directions` are the first of `found`, and `within` the real scatter along each."""
+        self.classes_, self.priors_ = summary.classes, self._priors_of(summary)
         self.n_components_, self.n_samples_ = directions.shape[1], summary.weight
         self.centroids_ = summary.deviations @ directions
         self.eigenvalues_ = found.ratios[: self.n_components_].copy()
         self.explained_variance_ratio_ = self.eigenvalues_ / found.ratios.sum()
+        squares = within[: self.n_components_] + summary.weights @ self.centroids_**2
+        self.score_variance_ = squares / (summary.weight - 1)
+
+    def adopt_rule(self, centres: np.ndarray, covariance: np.ndarray, **map_: Any) -> None:
+        """Given the classes' means and shared covariance, in the scores that `map_` gives."""
+        self.decision_map_ = map_ and {**map_, "n_components_": centres.shape[1]}
+        rule = bayes_rule(centres, covariance, self.priors_)
+        self.decision_slopes_, self.decision_intercepts_ = rule
+
+    def _priors_of(self, summary: ClassMoments) -> np.ndarray:
+        given, classes = self.checked_parameters().priors, summary.classes
+        if given is None:
+            return summary.weights / summary.weight
+        if len(given) != len(classes):
+            listed = ", ".join(map(str, classes[:10])) + ", ..." * (len(classes) > 10)
+            raise InputError(
+                f"priors has {len(given):,} numbers, but the rows in use have {len(classes):,} "
+                f"classes. Give one for each, in this order: {listed}."
+            )
+        if abs((total := sum(given)) - 1) > 1e-5:
+            notice(f"The priors add up to {total:g}, so they were divided by that.")
+        return np.array(given) / total
 
 
 def is_labelled(block: Block) -> np.ndarray:
@@ -130,15 +203,13 @@ def check_classes(count: int) -> None:
         )
 
 
-def summed_by_class(
-    data: Dataset, features: Features | None = None, title: str = "class scatter"
-) -> ClassMoments:
+def summed_by_class(data: Dataset) -> ClassMoments:
     """One pass over rows that all have labels, with products in float64."""
-    summary = reduce(data, partial(_summarise, features), title=title)
+    summary = reduce(data, summarise_classes, title="class scatter")
     check_classes(len(summary.classes) if summary else 0)
     return summary
 
 
-def _summarise(features: Features | None, block: Block) -> ClassMoments | None:
+def summarise_classes(block: Block, features: Features | None = None) -> ClassMoments | None:
     assert block.labels is not None
     return class_moments_of(block.values, block.labels, block.weights, features=features)

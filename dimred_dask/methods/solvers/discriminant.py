@@ -1,6 +1,6 @@
 """LDA's routes from labelled rows to directions: a pooled scatter, one for each class, or wide."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from functools import reduce as fold
 from operator import add
@@ -22,12 +22,26 @@ from dimred_dask.numerics.discriminants import (
     freedom,
     oracle_amount,
     shrunk,
+    within_squares,
 )
 from dimred_dask.numerics.moments import DIAGONAL, Moments
 
 Shrinkage = float | str | None
-Solved = tuple[ClassMoments, Discriminants, np.ndarray]
-"""The class means, the directions, and each feature's variance."""
+
+
+@dataclass(frozen=True)
+class Solved:
+    """Directions in the input's units."""
+
+    means: ClassMoments
+    variance: np.ndarray
+    """Of each feature."""
+    pooled: Discriminants
+    """Against the pooled scatter. Predictions use these."""
+    scored: Discriminants
+    """Those from which the scores are taken: the same, or one for each class."""
+    within: np.ndarray
+    """The scatter within classes along each of `scored`, without any shrinkage."""
 
 
 def directions_of(
@@ -47,12 +61,12 @@ def directions_of(
     scaled = _prepared(pooled, factors, shrinkage)
     if not scaled.squares.any():
         raise InputError("Every feature is constant, so no direction separates the classes.")
+    found = scored = _rescaled(fisher(scaled, dtype), factors)
     if own:
         scatters = (_prepared(part, factors, shrinkage).within for part in own)
-        found = against_own_scatter(scaled, scatters, dtype)
-    else:
-        found = fisher(scaled, dtype)
-    return pooled, replace(found, directions=found.directions * factors[:, None]), columns.variance
+        scored = _rescaled(against_own_scatter(scaled, scatters, dtype), factors)
+    within = within_squares(pooled, scored.directions)
+    return Solved(pooled, columns.variance, found, scored, within)
 
 
 def wide_directions(data: Dataset, shrinkage: Shrinkage) -> Solved:
@@ -75,10 +89,15 @@ def wide_directions(data: Dataset, shrinkage: Shrinkage) -> Solved:
     within = (1 - (shrinkage or 0)) * reduced.within
     within += np.eye(len(within)) * (shrinkage or 0) * np.trace(reduced.within) / live
     found = fisher(replace(reduced, within=within), evened=not shrinkage)
-    directions = basis @ found.directions * (scale * spectrum.factors)[:, None]
+    along = within_squares(reduced, found.directions)
+    found = _rescaled(replace(found, directions=basis @ found.directions), scale * spectrum.factors)
     offsets = inner.deviations @ spectrum.axes / np.where(squares > 0, spectrum.factors, np.inf)
     means = replace(inner, origin=spectrum.mean, offsets=offsets)
-    return means, replace(found, directions=directions), spectrum.variance
+    return Solved(means, spectrum.variance, found, found, along)
+
+
+def _rescaled(found: Discriminants, factors: np.ndarray) -> Discriminants:
+    return replace(found, directions=found.directions * factors[:, None])
 
 
 def _prepared(summary: ClassMoments, factors: np.ndarray, shrinkage: Shrinkage) -> ClassMoments:
