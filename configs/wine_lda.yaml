@@ -12,4 +12,4 @@ steps:
 output:
   path: ../results/wine_lda.zarr
   if_exists: replace
-  include: [prediction]     # the class whose projected mean is nearest
+  include: [prediction]     # the likeliest class

@@ -24,9 +24,8 @@ def svd_variances(rows, standardize=False):
 def assert_promise(model, rows, standardize=False):
     """Each kept eigenvalue is as close to a float64 SVD as the manual promises."""
     exact = svd_variances(rows, standardize)[: model.n_components_]
-    allowed = 1e-4
-    if rows.dtype == np.float64:
-        allowed = np.maximum(1e-9, 100 * np.finfo(float).eps * np.sqrt(exact[0] / exact))
+    floor = 100 * np.finfo(float).eps * np.sqrt(exact[0] / exact)
+    allowed = np.maximum(1e-9 if rows.dtype == np.float64 else 1e-4, floor)
     errors = np.abs(model.explained_variance_ / exact - 1)
     assert (errors <= allowed).all(), errors
 
@@ -81,3 +80,21 @@ def assert_same_columns(found, expected, tolerance):
     assert found.shape == expected.shape
     flips, sizes = np.sign((found * expected).sum(axis=0)), np.abs(expected).max(axis=0)
     np.testing.assert_allclose(found * flips / sizes, expected / sizes, rtol=0, atol=tolerance)
+
+
+def assert_scores_promise(model, rows, scores, standardize=False):
+    """The whole promise of the manual, for the `scores` of a PCA's training `rows`."""
+    assert_promise(model, rows, standardize)
+    components, count = model.components_.astype(np.float64), model.n_components_
+    np.testing.assert_allclose(components @ components.T, np.eye(count), rtol=0, atol=1e-6)
+    left, singular, _ = np.linalg.svd(centred(rows, standardize), full_matrices=False)
+    floor = 100 * np.finfo(float).eps * singular[0] / singular[:count]
+    scores = np.asarray(scores, np.float64)
+    stated = scores.var(axis=0, ddof=1) / model.explained_variance_
+    assert (np.abs(stated - 1) <= np.maximum(2e-4, floor)).all(), stated
+    clusters = np.cumsum(np.r_[0, singular[1:] ** 2 <= 0.99 * singular[:-1] ** 2])
+    for at, column in enumerate((scores / singular[:count]).T):
+        own = left[:, clusters == clusters[at]]
+        gap = np.abs(singular[clusters != clusters[at]] - singular[at]).min(initial=singular[at])
+        error = np.linalg.norm(column - own @ (own.T @ column))
+        assert error <= max(1e-3, floor[at] * max(1, 0.1 * singular[at] / gap)), (at, error)

@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -101,3 +103,30 @@ def test_a_model_does_not_keep_where_its_feature_weights_came_from():
     jobs.shard("x.npy", X), jobs.shard("hunter2.npy", np.arange(1.0, 7))
     run(jobs.job({"path": "x.npy", "feature_weights": {"path": "hunter2.npy"}}, "out"))
     assert b"hunter2" not in b"".join(jobs.files_in("out/model").values())
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "shared"),
+    [
+        ({"path": "a.csv"}, {"path": ["b.csv", "a.csv"]}, True),
+        ({"path": "a.csv"}, {"path": "link.csv"}, True),
+        ({"range": {"year": [0, 1990]}}, {"range": {"year": [1990, None]}}, True),
+        ({"range": {"year": [0, 1990]}}, {"range": {"year": [1991, None]}}, False),
+        ({"range": {"day": [1981, "1990"]}}, {"range": {"day": ["1990-06", 2020]}}, True),
+        ({"range": {"day": [1981, "1990-05"]}}, {"range": {"day": ["1990-06", 2020]}}, False),
+    ],
+)
+def test_results_that_share_rows_of_a_file_are_not_merged(capsys, first, second, shared):
+    years = 1981 + np.arange(120) // 4
+    table = pd.DataFrame(X, columns=list("abcdef")).assign(
+        year=years, day=[f"{y}-06-01" for y in years]
+    )
+    for name in "abc":
+        table.to_csv(f"{name}.csv", index=False)
+    os.symlink("a.csv", "link.csv")
+    for name, given in [("one", first), ("two", second), ("other", {"path": "c.csv"})]:
+        run(jobs.job({"path": "a.csv", "columns": list("abcdef"), **given}, name))
+    run(jobs.job("b.csv", "applied", model="one"))
+    assert jobs.dimred(capsys, "merge", "applied", "other", "-o", "earlier")[0] == 0
+    status, _, error = jobs.dimred(capsys, "merge", "earlier", "two", "-o", "union")
+    assert (status, ".csv, so a merge would count its rows twice" in error) == (2 * shared, shared)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, Protocol
 
@@ -41,6 +41,8 @@ class Block:
     values: Array
     kept: np.ndarray | None = None
     """Positions in `span` of the rows in `values`; None if none was left out."""
+    filled: np.ndarray | None = field(default=None, kw_only=True)
+    """How many of each feature's cells were missing and have been filled in, if any."""
 
     @property
     def rows(self) -> np.ndarray:

@@ -64,6 +64,7 @@ class Runtime:
     checkpoint_seconds: float = 20.0
     footprint: Footprint = Footprint()
     notices: list[str] = field(default_factory=list)
+    is_quiet: bool = False
     passes: list[Pass] = field(default_factory=list)
     staging_peaks: list[int] = field(default_factory=list)
     """The bytes that parsing an input to scratch takes, or would take, for a plan."""
@@ -87,9 +88,14 @@ def using(**changes: Any) -> Iterator[Runtime]:
         _installed.reset(token)
 
 
+def quietly() -> AbstractContextManager[Runtime]:
+    """For fits that are only a means: their notices and progress say nothing about the result."""
+    return using(is_quiet=True, progress=_no_progress)
+
+
 def notice(text: str) -> None:
     """Tell the user something that bears on the result; a job also stores it."""
-    notices = current().notices
-    if text not in notices:
-        notices.append(text)
+    runtime = current()
+    if text not in runtime.notices and not runtime.is_quiet:
+        runtime.notices.append(text)
         log.warning(text)

@@ -25,7 +25,7 @@ from dimred_dask.estimators.inputs import (
 )
 from dimred_dask.methods.base import Method
 from dimred_dask.methods.families.supervised import Discriminant
-from dimred_dask.numerics.arrays import Array, score_dtype
+from dimred_dask.numerics.arrays import Array, outgrows_float32, score_dtype
 from dimred_dask.sources import conform
 
 
@@ -47,7 +47,13 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     def fit_transform(self, X: Any, y: Any = None, **weights: Any) -> Any:
         """Fit to `X` and return its scores."""
         data = self._training(X, y, **weights)
-        return delivered(self.learn(data), like=X, now=data.matrix.in_memory)
+        scores = self.learn(data)
+        if is_lazy(X):
+            return delivered(scores, like=X, now=data.matrix.in_memory)
+        values = collect(scores)
+        if check := self.score_check():
+            check.verify(self.name, check.summary_of(data.with_values(values)))
+        return values
 
     def transform(self, X: Any) -> Any:
         """The scores of `X`: a lazy Dask array for chunked input, else a NumPy array."""
@@ -123,8 +129,9 @@ class Invertible(Estimator):
                 f"X has {scores.shape[1]} columns, and the model {self.n_components_} components."
             )
         self.reconstruct(np.empty((0, self.n_components_)))  # refuse now what would fail lazily
-        back = partial(_in_input_units, self.snapshot().reconstruct, self.preparation_)
-        return delivered(scores.map(back, self.n_features_in_, score_dtype(scores.dtype)), like=X)
+        dtype = score_dtype(np.float64 if outgrows_float32(self.input_dtype_) else scores.dtype)
+        back = partial(_in_input_units, self.snapshot().reconstruct, self.preparation_, dtype)
+        return delivered(scores.map(back, self.n_features_in_, dtype), like=X)
 
 
 class Sampled(Estimator):
@@ -223,7 +230,7 @@ def delivered(data: Dataset, like: Any, now: bool = False) -> Any:
 
 
 def _in_input_units(
-    reconstruct: Callable[[Array], Array], preparation: Any, scores: Array
+    reconstruct: Callable[[Array], Array], preparation: Any, dtype: np.dtype, scores: Array
 ) -> Array:
-    rows = reconstruct(scores)
+    rows = reconstruct(scores.astype(dtype, copy=False))
     return rows if preparation is None else preparation.restore(rows)

@@ -17,6 +17,7 @@ from dimred_dask.engine.dataset import Block, Check, Dataset, Stage, no_check
 from dimred_dask.engine.device import computing_on, on_device, uses_gpu
 from dimred_dask.engine.runtime import Footprint, current, notice, using
 from dimred_dask.errors import InputError, RowError, first_refusal
+from dimred_dask.methods.checking import ScoreCheck
 from dimred_dask.numerics.arrays import Array, beside, score_dtype
 from dimred_dask.numerics.finite import first_non_finite
 from dimred_dask.sources.preparation import Preparation
@@ -48,6 +49,8 @@ class Method(ABC):
     """What it takes of a dataset: labels (which it then needs), weights, feature_weights."""
     offers: ClassVar[frozenset[str]] = frozenset()
     """The names that `output.include` may hold."""
+    flags: ClassVar[frozenset[str]] = frozenset()
+    """The `outputs` that mark rows which a job counts."""
 
     has_gpu_path: ClassVar[bool] = False
     is_linear: ClassVar[bool] = False
@@ -88,6 +91,15 @@ class Method(ABC):
     def score_variance(self) -> np.ndarray:
         """The variance of each score over the training rows."""
         return self.explained_variance_  # type: ignore[attr-defined]
+
+    def score_check(self) -> ScoreCheck | None:
+        """What the scores of the training rows must show, if the fit can tell."""
+        return None
+
+    def all_shares(self) -> np.ndarray:
+        """`explained_variance_ratio_` as if every component were kept, from the summary."""
+        whole = self.restore(self.parameters | {"n_components": "all"}, self.state)
+        return self.merged([whole]).state["explained_variance_ratio_"]
 
     def residual_rounding(self, data: Dataset) -> float:
         """The `reconstruction_error` that rounding alone may give a row of the training `data`."""
@@ -156,7 +168,9 @@ class Method(ABC):
         return current().device
 
     def describe_input(self, data: Dataset) -> None:
-        self.n_features_in_ = data.shape[1]
+        self.n_features_in_, self.input_dtype_ = data.shape[1], data.dtype.name
+        if "feature_weights" in self.uses:
+            self.feature_weights_ = data.feature_weights
         self.preparation_ = data.preparation
         if data.names is not None:
             self.feature_names_in_ = np.asarray(data.names, dtype=object)

@@ -1,6 +1,6 @@
 """Independent component analysis, by FastICA on principal components."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,8 +9,25 @@ from dimred_dask.methods.base import Plan
 from dimred_dask.methods.families.unmixing import UnmixingMethod
 from dimred_dask.methods.parameters import Components
 from dimred_dask.methods.pca import PCA
+from dimred_dask.methods.solvers.problem import Axes, Problem
 from dimred_dask.numerics.arrays import Array, score_dtype
 from dimred_dask.numerics.centring import rebuilt
+
+_LOPSIDED = 1e8
+"""A ratio of variances that comes from the channels' units, and hardly from the sources."""
+
+
+class _Whitening(PCA):
+    """PCA in the input's units, as in scikit-learn, unless those hide some of the channels."""
+
+    def _solved(self, data: Dataset, problem: Problem, solver: str) -> tuple[Axes, Problem]:
+        axes, problem = super()._solved(data, problem, solver)
+        sizes = axes.columns.squares[axes.columns.squares > axes.columns.rounding]
+        is_lost = len(axes.values) < problem.count(axes.values, axes.columns)
+        is_lost = is_lost or axes.values[0] > _LOPSIDED * axes.values[-1]
+        if is_lost and len(sizes) and sizes.max() > _LOPSIDED * sizes.min():
+            return super()._solved(data, replace(problem, standardize=True), solver)
+        return axes, problem
 
 
 @dataclass(eq=False, repr=False)
@@ -47,7 +64,7 @@ class ICA(UnmixingMethod):
     """
 
     name = "ica"
-    principal_class = PCA
+    principal_class = _Whitening
     is_linear = True
 
     n_components: Components = "all"

@@ -9,12 +9,14 @@ from dimred_dask.engine.distinct import WeightedRows
 from dimred_dask.engine.resources import usable_cores
 from dimred_dask.engine.runtime import Footprint
 from dimred_dask.methods.base import Plan
+from dimred_dask.methods.checking import ScoreCheck
 from dimred_dask.methods.families.neighbour import NeighbourMethod
 from dimred_dask.methods.families.scaling import ScalingMethod, scaling_bytes
 from dimred_dask.numerics.arrays import Array, score_dtype
 from dimred_dask.numerics.geodesics import geodesics
 from dimred_dask.numerics.moments import FLOAT64, moments_of
 from dimred_dask.numerics.neighbours import Found, bridged, graph_of, is_a_point, parts_of
+from dimred_dask.numerics.precision import half_step
 from dimred_dask.numerics.scaling import Scaling, Triangulation, exact_scaling, landmark_scaling
 from dimred_dask.numerics.tiles import spans, stack, tile_rows
 
@@ -79,6 +81,11 @@ class Isomap(NeighbourMethod, ScalingMethod):
         among = self.geodesics_ if count == size else self.geodesics_[chosen]
         self.check_distances(among)
         self.adopt_scaling(self._scaling(among, points.weights), among, points.population)
+
+    def score_check(self) -> ScoreCheck | None:
+        """Rows outside the sample are only placed, and need not vary as it does."""
+        rounding = 100 * half_step(self.geodesics_.dtype)
+        return self.scaling_check(rounding) if self.holds_all_rows_ else None
 
     def _graph(self, points: WeightedRows, found: Found) -> Array:
         graph = graph_of(*found)

@@ -11,6 +11,7 @@ from dimred_dask.engine.device import may_use_float32, offloaded
 from dimred_dask.engine.runtime import notice
 from dimred_dask.errors import InputError
 from dimred_dask.methods.base import Plan, are_kept
+from dimred_dask.methods.checking import ScoreCheck
 from dimred_dask.methods.families.kernel import PILOT_ROWS, KernelMethod
 from dimred_dask.methods.parameters import Components, NonNegative
 from dimred_dask.methods.solvers.kernel import KernelProblem, wanted_count
@@ -144,6 +145,12 @@ class KernelPCA(KernelMethod):
         error, dtype = np.maximum(centred - (scores**2).sum(axis=1), 0), score_dtype(values.dtype)
         found = self.outputs_of_scores(scores.astype(dtype), include)
         return {**found, "reconstruction_error": error.astype(dtype)}
+
+    def score_check(self) -> ScoreCheck:
+        variance = self.explained_variance_
+        return ScoreCheck(
+            variance, slack=100 * EPS * (variance[0] + abs(self.mean_square_)) / variance
+        )
 
     def residual_rounding(self, data: Dataset) -> float:
         return float(CUTOFF * (self.explained_variance_.sum() + abs(self.mean_square_)))

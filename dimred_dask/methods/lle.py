@@ -8,6 +8,7 @@ from dimred_dask.engine.budget import BASELINE, reserve
 from dimred_dask.engine.dataset import Dataset
 from dimred_dask.engine.runtime import log, notice
 from dimred_dask.methods.base import Plan, are_kept
+from dimred_dask.methods.checking import ScoreCheck
 from dimred_dask.methods.families.neighbour import NeighbourMethod
 from dimred_dask.numerics.arrays import Array
 from dimred_dask.numerics.barycentric import barycentric_weights, best_kept
@@ -78,6 +79,11 @@ class LLE(NeighbourMethod):
         self.sample_scores_ = scores * signs(scores.T)
         self.reconstruction_error_ = float(errors.sum())
         log.info("lle leaves a reconstruction error of %.3g", self.reconstruction_error_)
+
+    def score_check(self) -> ScoreCheck | None:
+        """Rows outside the sample are only placed, and need not vary as it does."""
+        variance = np.full(self.n_components_, 1 / (self.n_samples_ - 1))
+        return ScoreCheck(variance) if self.holds_all_rows_ else None
 
     def _placed(self, values: Array, found: Found) -> np.ndarray:
         lengths, positions = found

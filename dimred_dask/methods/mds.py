@@ -14,6 +14,7 @@ from dimred_dask.engine.sampling import rows_drawn, sample_of_two_or_more
 from dimred_dask.engine.verbs import reduce
 from dimred_dask.errors import RowError
 from dimred_dask.methods.base import Plan, naming_rows
+from dimred_dask.methods.checking import ScoreCheck
 from dimred_dask.methods.families.scaling import JUDGED_POINTS, ScalingMethod, scaling_bytes
 from dimred_dask.methods.pca import PCA
 from dimred_dask.methods.solvers import distance_table
@@ -22,6 +23,7 @@ from dimred_dask.numerics.centring import projected
 from dimred_dask.numerics.distances import WORKING_BYTES, Metric, distances_to
 from dimred_dask.numerics.eigen import signs
 from dimred_dask.numerics.moments import FLOAT64, Moments, moments_of
+from dimred_dask.numerics.precision import EPS, svd_error
 from dimred_dask.numerics.scaling import Triangulation, exact_scaling, landmark_scaling
 
 _LINEAR = ("euclidean", "minkowski", "seuclidean", "mahalanobis")
@@ -132,6 +134,13 @@ class MDS(ScalingMethod):
         else:
             scores = self.triangulation_.of_rows(self._distances(), to_host(values))
         return scores.astype(score_dtype(values.dtype), copy=False)
+
+    def score_check(self) -> ScoreCheck:
+        if self.metric in _LINEAR:
+            return ScoreCheck(self.explained_variance_, slack=svd_error(self.explained_variance_))
+        return self.scaling_check(
+            distance_table.ROUNDING if self.metric == "precomputed" else 100 * EPS
+        )
 
     def _distances(self) -> Callable[..., np.ndarray]:
         """The row map to the distances from the landmarks."""

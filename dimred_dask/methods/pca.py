@@ -12,7 +12,9 @@ from dimred_dask.engine.dataset import Dataset
 from dimred_dask.engine.device import offloaded
 from dimred_dask.engine.runtime import notice, using
 from dimred_dask.errors import InputError
-from dimred_dask.methods.base import Method, Plan, are_kept
+from dimred_dask.methods.base import Plan, are_kept
+from dimred_dask.methods.checking import ScoreCheck
+from dimred_dask.methods.families.linear import ScaledMethod
 from dimred_dask.methods.parameters import Components, Seed
 from dimred_dask.methods.solvers import SOLVERS, cheapest, covariance, krylov
 from dimred_dask.methods.solvers.problem import Axes, Problem, needed_factors
@@ -21,12 +23,18 @@ from dimred_dask.numerics.arrays import Array, beside, is_sparse, on_gpu, score_
 from dimred_dask.numerics.centring import Centred, projected, projection_rows, rebuilt
 from dimred_dask.numerics.eigen import signs
 from dimred_dask.numerics.moments import DIAGONAL, FLOAT64, QR, Moments
-from dimred_dask.numerics.precision import EPS, amplification, rounding_residual
+from dimred_dask.numerics.precision import (
+    EPS,
+    amplification,
+    may_project_in_float32,
+    rounding_residual,
+    svd_error,
+)
 from dimred_dask.numerics.tiles import by_tiles
 
 
 @dataclass(eq=False, repr=False)
-class PCA(Method):
+class PCA(ScaledMethod):
     """Principal component analysis of data of any size, equal to a float64 SVD.
 
     Parameters
@@ -85,8 +93,10 @@ class PCA(Method):
         return Plan(solver, passes, count, footprint, frozenset(estimated))
 
     def _learn(self, data: Dataset, plan: Plan) -> np.ndarray | None:
-        problem = self._problem(data)
-        return self._adopt(SOLVERS[plan.solver].solve(data, problem), problem, plan.solver)
+        return self._adopt(*self._solved(data, self._problem(data), plan.solver), plan.solver)
+
+    def _solved(self, data: Dataset, problem: Problem, solver: str) -> tuple[Axes, Problem]:
+        return SOLVERS[solver].solve(data, problem), problem
 
     def learn_more(self, data: Dataset) -> None:
         """Add rows to the fit, exactly as if they had been there from the start."""
@@ -126,13 +136,21 @@ class PCA(Method):
         shape = sum(part.n_rows_ for part in parts), first.n_features_in_
         wanted = first.n_components or "all"
         problem = Problem(wanted, first.standardize, first.feature_weights_, dtype, shape)
-        summary = fold(add, (part._summary() for part in parts))
-        union._adopt(covariance.axes_of(summary, problem), problem, "covariance")
+        axes = covariance.axes_of_parts([part._summary() for part in parts], problem)
+        union._adopt(axes, problem, "covariance")
         return union
+
+    def all_shares(self) -> np.ndarray:
+        shape, dtype = (self.n_rows_, self.n_features_in_), np.dtype(self.input_dtype_)
+        problem = Problem("all", self.standardize, self.feature_weights_, dtype, shape)
+        axes = covariance.axes_of(self._summary(), problem)
+        error = self.summary_.error * self.factors_**2 @ axes.vectors**2
+        clear = np.logical_and.accumulate(axes.values > problem.noise(axes) + 10 * error)
+        return axes.values[clear] / axes.columns.squares.sum()
 
     @offloaded
     def project(self, values: Array) -> Array:
-        factors, dtype = needed_factors(self.factors_), _work_dtype(values)
+        factors, dtype = needed_factors(self.factors_), self._work_dtype(values)
         axes = self.components_.T
         scores = projected(values, self.mean_, axes, dtype, self.mean_is_small_, factors)
         if self.whiten:
@@ -150,15 +168,16 @@ class PCA(Method):
     @offloaded
     def outputs(self, values: Array, include: Collection[str]) -> dict[str, Array]:
         found = super().outputs(values, include)
-        spans_all = self.n_components_ == np.count_nonzero(self.factors_)
-        if "reconstruction_error" in include and spans_all:
-            found["reconstruction_error"] = np.zeros_like(found["scores"][:, 0])  # not rounding
-        elif "reconstruction_error" in include:
-            errors = by_tiles(
-                self._residual_tile, values, projection_rows(values, self.n_components_)
-            )
+        if "reconstruction_error" in include:
+            errors = self.change_in_constants(values)
+            if self.n_components_ < np.count_nonzero(self.factors_):  # else only rounding is left
+                rows = projection_rows(values, self.n_components_)
+                errors += by_tiles(self._residual_tile, values, rows)
             found["reconstruction_error"] = errors.astype(found["scores"].dtype)
         return found
+
+    def score_check(self) -> ScoreCheck:
+        return ScoreCheck(self.score_variance, slack=svd_error(self.explained_variance_))
 
     @property
     def score_variance(self) -> np.ndarray:
@@ -181,13 +200,18 @@ class PCA(Method):
 
     def _residual_tile(self, values: Array) -> Array:
         factors = needed_factors(self.factors_)
-        tile = Centred.of(values, self.mean_, factors, _work_dtype(values), self.mean_is_small_)
+        dtype = self._work_dtype(values)
+        tile = Centred.of(values, self.mean_, factors, dtype, self.mean_is_small_)
         scores = tile.times(self.components_.T)
         if is_sparse(values):
             return np.maximum(tile.squared_norms() - (scores**2).sum(axis=1), 0)
         left = tile.explicit()
         left -= scores @ beside(scores, self.components_, scores.dtype)
         return np.einsum("ij,ij->i", left, left)
+
+    def _work_dtype(self, values: Array) -> np.dtype:
+        narrow = self.projects_in_float32_ and not on_gpu(values)
+        return np.promote_types(values.dtype, np.float32 if narrow else np.float64)
 
     def _problem(self, data: Dataset) -> Problem:
         wanted = self.checked_parameters().n_components
@@ -214,35 +238,32 @@ class PCA(Method):
         """Cut what is only rounding, fix the signs, and set the fitted attributes."""
         columns, (kept, short) = axes.columns, above_rounding(axes, problem)
         if short and report_rank:
-            notice(
-                f"The centred data has rank {len(kept)} to within its rounding, "
-                f"so {are_kept(len(kept))}."
-            )
-        values, moments = axes.values[kept], columns.moments
+            notice(f"The centred data has rank {kept} to within its rounding, so {are_kept(kept)}.")
+        values, vectors, moments = axes.values[:kept], axes.vectors[:, :kept], columns.moments
         total, freedom = columns.squares.sum(), moments.weight - 1
-        precise = problem.dtype.kind != "f" or problem.dtype.itemsize > 4
-        self.components_ = axes.vectors.T.astype(float if precise else np.float32, copy=False)[kept]
+        self.projects_in_float32_ = may_project_in_float32(values, vectors, columns.squares)
+        narrow = self.projects_in_float32_ and problem.dtype.kind == "f"
+        narrow = narrow and problem.dtype.itemsize <= 4
+        self.components_: np.ndarray = np.array(
+            vectors.T, np.float32 if narrow else np.float64, order="C"
+        )
         flips = signs(self.components_)
         self.components_ *= flips[:, None]
-        self.n_components_, self.solver_, self.summary_ = len(kept), solver, moments
+        self.n_components_, self.solver_, self.summary_ = kept, solver, moments
         self.mean_, self.scale_, self.factors_ = moments.mean, columns.scale, columns.factors
         self.feature_weights_ = problem.feature_weights
         self.mean_is_small_ = amplification(values, self.components_.T, columns.mean_squares) <= 16
         self.explained_variance_ = values / freedom
         self.explained_variance_ratio_ = values / total
         self.singular_values_ = np.sqrt(values)
-        left = 0 if short else min(problem.shape) - len(kept)
+        left = 0 if short else min(problem.shape) - kept
         self.noise_variance_ = float(max(total - values.sum(), 0) / freedom / left) if left else 0.0
         self.n_samples_, self.n_rows_ = moments.weight, problem.shape[0]
         self.input_dtype_ = problem.dtype.name
         if axes.scores is None:
             return None
         lengths = np.sqrt(self.explained_variance_) if self.whiten else 1.0
-        return (axes.scores[:, kept] * flips / lengths).astype(score_dtype(problem.dtype))
-
-
-def _work_dtype(values: Array) -> np.dtype:
-    return np.promote_types(values.dtype, np.float64 if on_gpu(values) else np.float32)
+        return (axes.scores[:, :kept] * flips / lengths).astype(score_dtype(problem.dtype))
 
 
 def _precision(dtype: np.dtype) -> int:

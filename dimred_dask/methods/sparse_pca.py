@@ -68,7 +68,7 @@ class SparsePCA(InvertibleLinearMethod):
         return replace(spectrum_plan(data, copies), n_components=count)
 
     def _learn(self, data: Dataset, plan: Plan) -> None:
-        spectrum = spectrum_of(data, self.standardize)
+        spectrum = spectrum_of(data, self.standardize, exact=plan.n_components)
         factor = spectrum.axes * np.sqrt(spectrum.values)[:, None]
         count = self.n_components if isinstance(self.n_components, int) else len(factor)
         fit = sparse_loadings(factor, count, self.alpha, self.max_iter, self.tol)

@@ -64,6 +64,11 @@ def masked_as_nan(values: Array) -> np.ndarray:
     return values.astype(dtype_with_nan(values.dtype), copy=False).filled(np.nan)
 
 
+def outgrows_float32(dtype: DTypeLike) -> bool:
+    """Whole numbers of 32 bits or more: their scores are float32, but they do not fit in one."""
+    return np.dtype(dtype).kind in "iu" and np.dtype(dtype).itemsize >= 4
+
+
 def converted(values: Array, dtype: DTypeLike) -> Array:
     """Dense `values` as `dtype`, copied only if they have another."""
     if values.dtype == np.float16 != dtype and not on_gpu(values) and _can_move_bits(values):

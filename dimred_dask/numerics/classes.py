@@ -91,9 +91,11 @@ class Grouped:
     parts: dict
 
     def __add__(self, other: Self) -> "Grouped":
-        shared = self.parts.keys() & other.parts.keys()
-        sums = {key: self.parts[key] + other.parts[key] for key in shared}
-        return Grouped(self.parts | other.parts | sums)
+        return Grouped(add_by_key(self.parts, other.parts))
+
+
+def add_by_key(left: dict, right: dict) -> dict:
+    return left | right | {key: left[key] + right[key] for key in left.keys() & right.keys()}
 
 
 def class_moments_of(

@@ -6,6 +6,8 @@ from itertools import islice
 import numpy as np
 
 from dimred_dask.numerics.arrays import Array, beside, namespace, on_gpu, to_host
+from dimred_dask.numerics.products import FLOAT64, QR, sum_products
+from dimred_dask.numerics.tiles import spans, tile_rows
 
 _ALL_AT_ONCE = 640
 _ITERATE_FROM = 256
@@ -25,7 +27,8 @@ def top_eigenpairs(
         steps = ritz_pairs(lambda block: to_host(matrix @ beside(matrix, block)), start)
         for values, vectors, residuals in islice(steps, size // (2 * start.shape[1])):
             wanted = values[:count]
-            if (residuals[:count] <= np.maximum(residual * wanted, 1e-14 * values[0])).all():
+            reachable = np.minimum(1e-14 * values[0], 1e-6 * wanted)
+            if (residuals[:count] <= np.maximum(residual * wanted, reachable)).all():
                 return wanted, beside(matrix, vectors[:, :count])
     if size <= _ALL_AT_ONCE or 4 * count > size or on_gpu(matrix):
         values, vectors = namespace(matrix).linalg.eigh(matrix)
@@ -43,20 +46,25 @@ def basis_capacity(block: int) -> int:
 
 
 def ritz_pairs(
-    multiply: Callable[[np.ndarray], np.ndarray], start: np.ndarray
+    multiply: Callable[[np.ndarray], np.ndarray],
+    start: np.ndarray,
+    locked: np.ndarray | None = None,
 ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     """Block Krylov iteration with thick restarts, which the caller stops.
 
     After each product it yields as many Ritz values, vectors and residual norms as `start` has
-    columns. It ends only when its basis fills the space, where the pairs are exact.
+    columns. It searches only what is orthogonal to the `locked` columns, and ends only when its
+    basis fills that space, where the pairs are exact.
     """
-    size, block = start.shape
+    locked = start[:, :0] if locked is None else locked
+    length, size = len(start), len(start) - locked.shape[1]
+    block = min(start.shape[1], size)
     capacity = min(size, basis_capacity(block))
-    basis, images = np.empty((size, capacity), order="F"), np.empty((size, capacity), order="F")
-    used, fresh, rng = 0, _orthonormal(_orthonormal(start)), np.random.default_rng(0)
+    basis, images = (np.empty((length, capacity), order="F") for _ in range(2))
+    used, fresh, rng = 0, _new_directions(start[:, :block], locked), np.random.default_rng(0)
     while True:
         new = slice(used, used + fresh.shape[1])
-        basis[:, new], images[:, new], used = fresh, multiply(fresh), new.stop
+        basis[:, new], images[:, new], used = fresh, deflated(multiply(fresh), locked), new.stop
         known, mapped = basis[:, :used], images[:, :used]
         values, rotation = np.linalg.eigh(known.T @ mapped)
         values, rotation = values[::-1], rotation[:, ::-1].copy()
@@ -67,15 +75,44 @@ def ritz_pairs(
             return
         # A trace of noise gives new directions where the products have run out of them.
         fresh = images[:, new][:, : size - used] / (values[0] or 1.0)
-        fresh = fresh + 1e-18 * rng.standard_normal(fresh.shape)
-        for _ in range(2):
-            fresh = _orthonormal(fresh - known @ (known.T @ fresh))
+        fresh = _new_directions(fresh + 1e-18 * rng.standard_normal(fresh.shape), locked, known)
         if used + fresh.shape[1] > capacity:
             used = max(block, capacity - 2 * block)
             basis[:, :used], images[:, :used] = (
                 known @ rotation[:, :used],
                 mapped @ rotation[:, :used],
             )
+
+
+def deflated(block: np.ndarray, locked: np.ndarray) -> np.ndarray:
+    """`block` less its part along the orthonormal `locked`. One subtraction leaves rounding."""
+    for _ in range(2 if locked.size else 0):
+        block = block - locked @ (locked.T @ block)
+    return block
+
+
+def _new_directions(block: np.ndarray, *bases: np.ndarray) -> np.ndarray:
+    """Orthonormal columns for what `block` adds to the `bases`."""
+    for attempt in range(5):
+        overlap = 0.0
+        for basis in bases:
+            if basis.size:
+                along = basis.T @ block
+                block, overlap = block - basis @ along, max(overlap, np.abs(along).max())
+        block = _orthonormal(block)
+        if attempt and overlap < 1e-3:
+            break
+    return block
+
+
+def straightener(columns: np.ndarray) -> np.ndarray:
+    """The triangular T that makes `columns @ T` orthonormal: from the first to the last."""
+    tiles = [columns[span] for span in spans(len(columns), tile_rows(columns.shape[1]))]
+    products = sum_products((tile.astype(np.float64) for tile in tiles), FLOAT64)
+    lengths = np.sqrt(products.diagonal())
+    if np.linalg.norm(products / lengths / lengths[:, None] - np.eye(len(lengths))) < 0.5:
+        return np.linalg.inv(np.linalg.cholesky(products).T)
+    return np.linalg.inv(sum_products((tile.astype(np.float64) for tile in tiles), QR))
 
 
 def _orthonormal(block: np.ndarray) -> np.ndarray:

@@ -1,7 +1,9 @@
 """The summary behind most methods: weight, mean and centred scatter, which merge exactly."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce as fold
+from operator import add
 from typing import Self
 
 import numpy as np
@@ -23,11 +25,12 @@ from dimred_dask.numerics.products import (
 )
 from dimred_dask.numerics.tiles import spans, tile_rows
 
-__all__ = ["DIAGONAL", "FLOAT32", "FLOAT64", "QR", "Moments", "moments_of"]
+__all__ = ["DIAGONAL", "FLOAT32", "FLOAT64", "QR", "Moments", "combined", "moments_of"]
 
 Features = Callable[[Array, np.dtype], Array]
 """Turns dense or CSR rows into a new dense array of the given type."""
 
+_RELATIVE_ERROR = {FLOAT32: 3e-6, FLOAT64: 1e-15}
 _ROWS_FOR_A_SHIFT = 128
 _MARKS = np.arange(1, _ROWS_FOR_A_SHIFT + 1) * (5**0.5 - 1) / 2 % 1
 """Places from 0 to 1. Even steps could meet the same phase of periodic rows each time."""
@@ -45,6 +48,14 @@ class Moments:
     products: Array
     """The centred scatter, in the form that `rung` says."""
     rung: str
+    inherited_error: Array | None = None
+    """The `error` of the parts, if it was `combined` from summaries that cannot be taken again."""
+
+    @property
+    def error(self) -> Array:
+        """For each column, a bound on what arithmetic has added to its sum of squares."""
+        own = _RELATIVE_ERROR.get(self.rung, 0.0) * self.squares
+        return own if self.inherited_error is None else np.maximum(own, self.inherited_error)
 
     @property
     def mean(self) -> Array:
@@ -70,7 +81,7 @@ class Moments:
 
     def moved(self, move: Callable[[Array], Array]) -> "Moments":
         arrays = move(self.origin), move(self.offset), move(self.products)
-        return Moments(self.weight, *arrays, self.rung)
+        return Moments(self.weight, *arrays, self.rung, self.inherited_error)
 
     def __add__(self, other: Self) -> "Moments":
         """The pairwise update of Chan, Golub and LeVeque."""
@@ -88,6 +99,12 @@ class Moments:
         if rung == QR:
             return self.products if self.rung == QR else factor_of(self.products)
         return self.squares if rung == DIAGONAL else self.scatter
+
+
+def combined(parts: Sequence[Moments], rung: str) -> Moments:
+    """The sum of finished summaries on `rung`, however coarse their own products were."""
+    total = fold(add, (replace(part, products=part._as(rung), rung=rung) for part in parts))
+    return replace(total, inherited_error=sum(part.error for part in parts))
 
 
 def moments_of(

@@ -41,9 +41,11 @@ def rung_needed(
     values: np.ndarray, vectors: np.ndarray, squares: np.ndarray, dtype: DTypeLike
 ) -> str:
     """The lowest rung that gets these eigenpairs of a scatter right."""
+    if values[-1] * float64_range(dtype) < values[0]:  # past what an eigensolver resolves
+        return QR
     if not is_double(dtype) and amplification(values, vectors, squares) <= FLOAT32_AMPLIFICATION:
         return FLOAT32
-    return FLOAT64 if values[-1] * float64_range(dtype) >= values[0] else QR
+    return FLOAT64
 
 
 def suffices(rung: str, needed: str) -> bool:
@@ -60,6 +62,20 @@ def rounding_squares(
     squares: np.ndarray, mean: np.ndarray, weight: float, dtype: DTypeLike
 ) -> np.ndarray:
     """For each column, a bound on the part of `squares` that is only its values' rounding."""
+    return half_step(dtype) ** 2 * squares + weight * (half_step(dtype) * mean) ** 2
+
+
+def half_step(dtype: DTypeLike) -> float:
+    """The most that a value of this type was moved by rounding, as a share of its size."""
     kind = np.dtype(dtype)
-    half_step = max(EPS, float(np.finfo(kind.name).eps) if kind.kind == "f" else 0.0) / 2
-    return half_step**2 * squares + weight * (half_step * mean) ** 2
+    return max(EPS, float(np.finfo(kind.name).eps) if kind.kind == "f" else 0.0) / 2
+
+
+def may_project_in_float32(values: np.ndarray, vectors: np.ndarray, squares: np.ndarray) -> bool:
+    """Whether these axes cancel so little that a score is off by about 1e-5 of its deviation."""
+    return amplification(values, vectors, squares) <= 1e4
+
+
+def svd_error(values: np.ndarray) -> np.ndarray:
+    """The relative error that even a float64 SVD may have in axes with these eigenvalues."""
+    return 100 * EPS * np.sqrt(values[0] / values)

@@ -1,6 +1,5 @@
 """Add the rows that a result lacks: those of new files, and those that an array has gained."""
 
-from collections import Counter
 from dataclasses import replace
 from typing import Any
 
@@ -9,11 +8,13 @@ import numpy as np
 from dimred_dask.engine.dataset import Dataset
 from dimred_dask.errors import InputError
 from dimred_dask.models import read_model
-from dimred_dask.pipeline.building import counted, limits_of
+from dimred_dask.numerics.classes import add_by_key
+from dimred_dask.pipeline.counting import counted, refuse_empty_features, with_added
 from dimred_dask.pipeline.fitting import phase
 from dimred_dask.pipeline.identity import Job
 from dimred_dask.pipeline.ledger import Ledger
-from dimred_dask.pipeline.projection import CARRIED, Projection
+from dimred_dask.pipeline.limits import limits_of
+from dimred_dask.pipeline.projection import CARRIED, FILLED, Counts, Projection
 from dimred_dask.sources.layout import Grid, joined_grids
 from dimred_dask.store.arrays import TEXT, StoredArray, stored_dtype
 from dimred_dask.store.draft import Draft, now
@@ -28,7 +29,7 @@ def append(job: Job, draft: Draft, present: Result) -> dict[str, Any]:
         additions = ledger.additions()
     projection = Projection(steps, 0, tuple(record["arrays"]), limits_of(steps))
     provenance = present.provenance
-    rows, counts, used = record["rows"], Counter[str](), []
+    rows, counts, used = record["rows"], Counts(), []
     for number, data in enumerate(additions):
         if data.shape[0]:
             _check_columns(data, present)
@@ -36,22 +37,24 @@ def append(job: Job, draft: Draft, present: Result) -> dict[str, Any]:
                 name: _longer(draft, present[name], rows + data.shape[0])
                 for name in record["arrays"]
             }
-            counts.update(projection.write(draft, f"write-{number}", data, arrays, rows))
+            written = projection.write(draft, f"write-{number}", data, arrays, rows)
+            counts = add_by_key(counts, written)
             provenance = replace(provenance, samples=_extended(provenance.samples, data))
         for file in data.provenance.files:
             used.append(ledger.add(file.name, rows + file.start, rows + file.stop, data))
         rows += data.shape[0]
+    refuse_empty_features(job, steps, counts, rows - record["rows"])
     job.inputs.check_unchanged(used)
+    if FILLED in counts:
+        before = 0 if provenance.filled is None else provenance.filled
+        provenance = replace(provenance, filled=before + counts[FILLED])
     draft.add_tree("input", "provenance", provenance)
-    added = counted(steps, counts)
+    added = counted(steps, counts, are_new=True)
     added.pop("limits", None)
     this = {"created": now(), "rows": [record["rows"], rows], "files": len(used), **added}
-    totals = {"dropped_rows": record["dropped_rows"] + added["dropped_rows"]}
-    if "exceeding" in added:
-        totals["exceeding"] = {k: n + record["exceeding"][k] for k, n in added["exceeding"].items()}
     return {
         **record,
-        **totals,
+        **with_added(record, added, steps, provenance.filled),
         "identity": ledger.identity(),
         "rows": rows,
         "sources": ledger.sources,

@@ -1,18 +1,28 @@
-"""Build a whole result: fit the steps or take the model's, project, and set the limits."""
+"""Build a whole result: fit the steps and set the limits, or take the model's, and project."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from dimred_dask.engine.dataset import Dataset
 from dimred_dask.engine.remembering import remembering
-from dimred_dask.engine.runtime import log, notice
+from dimred_dask.engine.runtime import log
 from dimred_dask.errors import InputError
-from dimred_dask.methods.base import Method
 from dimred_dask.models import Model, add_model
-from dimred_dask.pipeline.fitting import cross_validate, fit, phase, with_components
+from dimred_dask.numerics.classes import add_by_key
+from dimred_dask.pipeline.counting import counted, refuse_empty_features
+from dimred_dask.pipeline.fitting import (
+    Fitted,
+    cross_validate,
+    fit,
+    once,
+    phase,
+    score_error,
+    with_components,
+)
 from dimred_dask.pipeline.identity import Job
-from dimred_dask.pipeline.limits import MONITORED, count_above, quantile
-from dimred_dask.pipeline.projection import CARRIED, DROPPED, Projection
+from dimred_dask.pipeline.limits import control_limits, limits_of
+from dimred_dask.pipeline.projection import CARRIED, FILLED, SCATTER, Counts, Projection
 from dimred_dask.pipeline.schedule import schedule
 from dimred_dask.pipeline.text import count
 from dimred_dask.store.draft import Draft
@@ -32,23 +42,42 @@ def build(job: Job, draft: Draft) -> dict[str, Any]:
     if not data.shape[0]:
         raise InputError(f"The input has no rows: {job.inputs.files[0].name} is empty.")
     data = remembering(data, schedule(job, data).remembered)
-    source, done, chosen = data, 0, {}
+    source, done = data, 0
+    measured: dict[str, Any] = {}
     if options := job.config.sections.cross_validate:
-        chosen["cross_validation"] = cross_validate(draft, steps, data, options)
-        steps = with_components(steps, chosen["cross_validation"]["chosen"])
+        measured["cross_validation"] = cross_validate(draft, steps, data, options)
+        steps = with_components(steps, measured["cross_validation"]["chosen"])
+    found = Fitted(data, steps)
     if not fitted:
-        steps, last_input, free = fit(draft, steps, data)
-        if free and not wanted.include and not wanted.limits:
-            source, done = free, len(steps)
+        found = fit(draft, steps, data)
+        steps = found.steps
+        if share := wanted.limits:
+            limits = once(draft, "limits", partial(control_limits, steps, data, found.data, share))
+            vars(steps[-1])["limits_"] = limits
+        if found.free and not wanted.include and not wanted.limits:
+            source, done = found.free, len(steps)
         elif "reconstruction" not in wanted.include:  # which needs what `normalize` took from a row
-            source, done = last_input, len(steps) - 1
+            source, done = found.data, len(steps) - 1
     names = ["scores"] * wanted.scores + list(dict.fromkeys(wanted.include))
     names += [name for name in CARRIED if names and getattr(data, name) is not None]
-    counts = _write(job, draft, Projection(steps, done, tuple(names), limits_of(steps)), source)
+    expected = None if fitted else steps[-1].score_check()
+    projection = Projection(steps, done, tuple(names), limits_of(steps), expected=expected)
+    counts = _write(job, draft, projection, source)
+    if done:
+        counts = add_by_key(counts, found.counts)
+    if fitted:
+        refuse_empty_features(job, steps, counts, data.shape[0])
+    else:
+        counts[FILLED] = data.preparation.training_gaps
+        measured["score_errors"] = [
+            *found.score_errors,
+            score_error(steps[-1], counts.get(SCATTER)),
+        ]
     ranges = zip(job.inputs.files, data.provenance.files, strict=True)
     sources = [job.inputs.record(file, rows.start, rows.stop, data) for file, rows in ranges]
     job.inputs.check_unchanged(job.inputs.files)
-    draft.add_tree("input", "provenance", replace(data.provenance, files=()))
+    provenance = replace(data.provenance, files=(), filled=counts.get(FILLED))
+    draft.add_tree("input", "provenance", provenance)
     model = job.model if fitted else Model(steps, training=[job.inputs.training(data)])
     return {
         "identity": job.identity,
@@ -58,44 +87,14 @@ def build(job: Job, draft: Draft) -> dict[str, Any]:
         "arrays": names,
         "sources": sources,
         "absent_chunks": data.provenance.absent_chunks,
-        **counted(steps, counts),
-        **chosen,
+        **counted(steps, counts, are_new=fitted),
+        **measured,
     }
 
 
-def limits_of(steps: list[Method]) -> dict[str, float]:
-    limits = steps[-1].state.get("limits_", {})
-    return {name: limits[name] for name in MONITORED if name in limits}
-
-
-def counted(steps: list[Method], counts: dict[str, int]) -> dict[str, Any]:
-    """The record's counts of rows, which the log gets too."""
-    record: dict[str, Any] = {"dropped_rows": counts.get(DROPPED, 0)}
-    if record["dropped_rows"]:
-        notice(f"Left out for missing values, with scores of NaN: {count(counts[DROPPED], 'row')}.")
-    if limits := limits_of(steps):
-        record["limits"] = steps[-1].state["limits_"]
-        record["exceeding"] = {name: counts.get(name, 0) for name in limits}
-        for name, above in record["exceeding"].items():
-            log.info("%s: %s above the limit of %.6g", name, count(above, "row"), limits[name])
-    return record
-
-
-def _write(job: Job, draft: Draft, projection: Projection, data: Dataset) -> dict[str, int]:
-    last, share = projection.steps[-1], None if job.model_id else job.wanted.limits
-    monitored = [name for name in MONITORED if share and name in last.offers]
-    published = projection.names
-    projection = replace(projection, names=tuple(dict.fromkeys([*published, *monitored])))
+def _write(job: Job, draft: Draft, projection: Projection, data: Dataset) -> Counts:
     if not projection.names and not projection.limits:
         return {}
-    arrays = projection.layout(data, draft.work / "unpublished", job.wanted.if_exists == "append")
-    arrays |= {name: draft.add_rows(name, arrays[name]) for name in published}
-    counts = projection.write(draft, "write", data, arrays)
-    if share:
-        limits = {name: quantile(arrays[name], share, data.weights) for name in monitored}
-        if "reconstruction_error" in limits:  # components that span the rows leave only rounding
-            noise = last.residual_rounding(data)
-            limits["reconstruction_error"] = max(limits["reconstruction_error"], noise)
-        vars(last)["limits_"] = {"quantile": share, **limits}
-        counts |= {name: count_above(arrays[name], limits[name]) for name in monitored}
-    return counts
+    arrays = projection.layout(data, draft.location, job.wanted.if_exists == "append")
+    arrays = {name: draft.add_rows(name, array) for name, array in arrays.items()}
+    return projection.write(draft, "write", data, arrays)

@@ -64,7 +64,7 @@ class OutputOptions(StoreOptions):
         [], description="Further arrays, each with an entry for every row."
     )
     limits: Annotated[float, Field(gt=0, le=1)] | None = Field(
-        None, description="Keep this training quantile of t2 and reconstruction_error."
+        None, description="Keep this quantile of t2 and reconstruction_error, of unseen rows."
     )
 
 

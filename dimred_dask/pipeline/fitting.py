@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from dimred_dask.engine.dataset import Dataset
@@ -12,8 +12,10 @@ from dimred_dask.engine.runtime import current, log, notice, using
 from dimred_dask.errors import InputError
 from dimred_dask.methods.base import Method, Plan
 from dimred_dask.models import as_stored
+from dimred_dask.numerics.classes import add_by_key
+from dimred_dask.numerics.moments import Moments
 from dimred_dask.pipeline.cross_validation import CrossValidateOptions, choose_components
-from dimred_dask.pipeline.projection import DROPPED, Projection, stored_scores
+from dimred_dask.pipeline.projection import DROPPED, SCATTER, Counts, Projection, stored_scores
 from dimred_dask.pipeline.text import count, share_key, step_text
 from dimred_dask.store.checkpoints import Checkpoints
 from dimred_dask.store.draft import Draft
@@ -28,23 +30,38 @@ def phase(draft: Draft, name: str) -> Iterator[Checkpoints]:
     current().passes.extend(inner.passes)
 
 
-def fit(
-    draft: Draft, steps: list[Method], data: Dataset
-) -> tuple[list[Method], Dataset, Dataset | None]:
-    """The fitted steps, the input of the last, and its scores if they came for free."""
-    fitted: list[Method] = []
-    free = None
+@dataclass
+class Fitted:
+    """The steps that are fitted so far, and what was learnt of the rows on the way."""
+
+    data: Dataset
+    """The input of the last step."""
+    steps: list[Method] = field(default_factory=list)
+    free: Dataset | None = None
+    """The last step's scores, if they came with its fit."""
+    counts: Counts = field(default_factory=dict)
+    score_errors: list[float | None] = field(default_factory=list)
+
+
+def fit(draft: Draft, steps: list[Method], data: Dataset) -> Fitted:
+    fitted = Fitted(data)
     for number, step in enumerate(steps):
-        if fitted:
-            data = free or _keep_scores(draft, fitted[-1], data, f"scores-{number - 1}")
-            planned(step, data, number)  # the step before may have kept fewer than it asked for
-        step, free = _fit_step(draft, f"step-{number}", step, data)
-        fitted.append(step)
+        if number:
+            _keep_scores(draft, fitted, f"scores-{number - 1}")
+            planned(step, fitted.data, number)  # the step before may have kept fewer than it asked
+        step, fitted.free = _fit_step(draft, f"step-{number}", step, fitted.data)
+        fitted.steps.append(step)
         found = {"method": step.name, "n_components": step.n_components_}
         if (shares := step.state.get("explained_variance_ratio_")) is not None:
             found[share_key(step.state)] = shares.sum()
         log.info("%s", step_text(found))
-    return fitted, data, free
+    return fitted
+
+
+def score_error(step: Method, scatter: Moments | None) -> float | None:
+    """How far the training rows' scores are from what the step states. Too far is an error."""
+    check = step.score_check()
+    return check.verify(step.name, scatter) if check and scatter else None
 
 
 def planned(step: Method, data: Dataset, number: int) -> Plan:
@@ -62,7 +79,7 @@ def planned(step: Method, data: Dataset, number: int) -> Plan:
 def cross_validate(
     draft: Draft, steps: list[Method], data: Dataset, options: CrossValidateOptions
 ) -> dict[str, Any]:
-    return _once(draft, "folds", lambda: choose_components(steps, data, options))
+    return once(draft, "folds", lambda: choose_components(steps, data, options))
 
 
 def with_components(steps: list[Method], components: int) -> list[Method]:
@@ -77,13 +94,13 @@ def _fit_step(
         came_free = scores is not data.matrix and isinstance(scores, InMemory)
         return step.state, scores.read(ALL) if came_free else None
 
-    state, free = _once(draft, name, learn)
+    state, free = once(draft, name, learn)
     # Scores are then the same, to the bit, whether the model is fresh, resumed or loaded.
     fitted = as_stored(step.restore(step.parameters, state))
     return fitted, None if free is None else data.with_values(free)
 
 
-def _once(draft: Draft, name: str, work: Callable[[], Any]) -> Any:
+def once(draft: Draft, name: str, work: Callable[[], Any]) -> Any:
     """The outcome of `work`, which a rerun finds saved along with its passes and notices."""
     with phase(draft, name) as checkpoints:
         runtime, started = current(), time.monotonic()
@@ -99,9 +116,16 @@ def _once(draft: Draft, name: str, work: Callable[[], Any]) -> Any:
         return outcome
 
 
-def _keep_scores(draft: Draft, step: Method, data: Dataset, name: str) -> Dataset:
+def _keep_scores(draft: Draft, fitted: Fitted, name: str) -> None:
     """Scores between two steps are written like a result's, so that this pass resumes too."""
-    projection = Projection([step], 0, ("scores",))
-    arrays = projection.layout(data, draft.work / name, will_grow=False)
-    counts = projection.write(draft, name, data, arrays)
-    return stored_scores(step.scores(data), arrays["scores"], has_gaps=DROPPED in counts)
+    step, data, check = fitted.steps[-1], fitted.data, fitted.steps[-1].score_check()
+    if fitted.free:
+        fitted.data, scatter = fitted.free, check.summary_of(fitted.free) if check else None
+    else:
+        projection = Projection([step], 0, ("scores",), expected=check)
+        arrays = projection.layout(data, draft.work / name, will_grow=False)
+        counts = projection.write(draft, name, data, arrays)
+        fitted.data = stored_scores(step.scores(data), arrays["scores"], counts[DROPPED] > 0)
+        fitted.counts = add_by_key(fitted.counts, {flag: counts[flag] for flag in step.flags})
+        scatter = counts.get(SCATTER)
+    fitted.score_errors.append(score_error(step, scatter))

@@ -164,7 +164,7 @@ def _check_outputs(wanted: OutputOptions, steps: list[Method], fitted: bool) -> 
     if fitted and wanted.limits not in (None, steps[-1].state.get("limits_", {}).get("quantile")):
         raise InputError(
             f"output.limits: the model was not fitted with limits: {wanted.limits}. Limits come "
-            "from the training rows, so set the key in the job that fits, and remove it here."
+            "from held-out training rows, so set the key in the job that fits, and remove it here."
         )
     if wanted.if_exists == "append" and not wanted.scores:
         raise InputError("output.if_exists: append adds scores, so output.scores must be true.")

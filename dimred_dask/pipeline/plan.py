@@ -10,6 +10,7 @@ from dimred_dask.errors import InputError
 from dimred_dask.numerics.arrays import score_dtype
 from dimred_dask.pipeline.config import load_config
 from dimred_dask.pipeline.identity import Job
+from dimred_dask.pipeline.limits import limit_folds
 from dimred_dask.pipeline.schedule import schedule
 from dimred_dask.store.workspace import occupant
 
@@ -57,6 +58,8 @@ def plan_job(
     model = sum(plan.footprint.summary for plan in planned.plans if plan)
     estimated = {"output_bytes", *(key for step in steps for key in step["estimated"])}
     folds = planned.choice.passes if planned.choice else 0
+    if wanted.limits and not fitted:
+        folds += limit_folds(rows, wanted.limits)[0] * (1 + sum(step["passes"] for step in steps))
     if planned.choice:
         steps[-1]["estimated"] = sorted({"n_components", *steps[-1]["estimated"]})
         estimated |= {"n_components", *planned.choice.estimated}

@@ -4,14 +4,15 @@ import math
 import sys
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from dimred_dask.engine.dataset import Block, Check, Dataset, is_present, no_check
 from dimred_dask.engine.runtime import Footprint, using
 from dimred_dask.methods.base import Method, naming_rows, refuse_overflow
-from dimred_dask.numerics.arrays import score_dtype, to_host
-from dimred_dask.pipeline.limits import count_above
+from dimred_dask.methods.checking import ScoreCheck
+from dimred_dask.numerics.arrays import outgrows_float32, score_dtype, to_host
 from dimred_dask.sources import in_input_units
 from dimred_dask.store.arrays import TEXT, StoredArray, StoredMatrix, blank, stored_dtype
 from dimred_dask.store.draft import Draft
@@ -19,7 +20,9 @@ from dimred_dask.store.locations import Location
 from dimred_dask.store.rows import chunk_rows, rows_at_once, write_rows
 
 CARRIED = ("ids", "labels")
-DROPPED = "dropped"
+DROPPED, FILLED, SCATTER = "dropped", "filled", "scatter"
+Counts = dict[str, Any]
+"""Totals of a pass: the rows left out, above a limit or flagged, cells filled, and the scatter."""
 _AXES = {"scores": ("sample", "component"), "reconstruction": ("sample", "feature")}
 SHORT_TEXT_BYTES = 96
 """An id or a label, as a Python string, counts as at least this."""
@@ -38,16 +41,18 @@ class Projection:
     dtypes: dict[str, np.dtype] = field(default_factory=dict)
     """Those of the stored arrays, which in an append may be narrower than the new rows'."""
     check: Check = no_check
+    expected: ScoreCheck | None = None
+    """For training rows, whose scores are then summed for it."""
 
     @cached_property
     def _asked_of_last(self) -> set[str]:
         return {*self.names, *self.limits} - {"scores", "reconstruction", *CARRIED}
 
-    def __call__(self, block: Block, tile: slice) -> tuple[dict[str, np.ndarray], dict[str, int]]:
+    def __call__(self, block: Block, tile: slice) -> tuple[dict[str, np.ndarray], Counts]:
         """The entries of each array, and the counts, for the rows `tile` of `block`."""
-        rows = _rows_of(block, tile)
+        rows, counts = _rows_of(block, tile), Counts()
         with np.errstate(over="ignore", invalid="ignore"), naming_rows(rows):
-            found = self._outputs(rows.values)
+            found = self._outputs(rows.values, counts)
             if "reconstruction" in found:
                 kept = replace(block, kept=rows.rows - block.span.start)
                 found["reconstruction"] = in_input_units(
@@ -58,8 +63,15 @@ class Projection:
                     self.dtypes.get(name, values.dtype), copy=False
                 )
                 refuse_overflow(rows, self.check, name, found[name])
-        counts = {name: count_above(found[name], limit) for name, limit in self.limits.items()}
+        for name, limit in self.limits.items():
+            counts[name] = int((found[name] > np.float64(limit)).sum())
         counts[DROPPED] = tile.stop - tile.start - rows.values.shape[0]
+        if block.filled is not None and not tile.start:
+            counts[FILLED] = block.filled
+        if self.expected and (
+            moments := self.expected.summarise(replace(rows, values=found["scores"]))
+        ):
+            counts[SCATTER] = moments
         entries = {}
         for name in self.names:
             if name in CARRIED:  # a row that is left out keeps its id
@@ -78,7 +90,7 @@ class Projection:
         data: Dataset,
         arrays: dict[str, StoredArray],
         offset: int = 0,
-    ) -> dict[str, int]:
+    ) -> Counts:
         parts = [step.projection_footprint(data, step.n_components_) for step in self.steps]
         sizes = [_entry_bytes(data, name, a.shape[1:], a.dtype) for name, a in arrays.items()]
         floats = {name: array.dtype for name, array in arrays.items() if array.dtype.kind == "f"}
@@ -94,17 +106,24 @@ class Projection:
         shapes = {"scores": (last.n_components_,), "reconstruction": (first.n_features_in_,)}
         dtypes = {name: getattr(data, name).dtype for name in CARRIED if name in self.names}
         if "prediction" in self.names:
-            dtypes["prediction"] = self._outputs(np.zeros((1, data.shape[1])))["prediction"].dtype
+            found = self._outputs(np.zeros((1, data.shape[1])), {})
+            dtypes["prediction"] = found["prediction"].dtype
+        if outgrows_float32(data.dtype):
+            dtypes["reconstruction"] = np.dtype(np.float64)
         return {
             name: row_array(data, folder / name, shapes.get(name, ()), dtypes.get(name), will_grow)
             for name in self.names
         }
 
-    def _outputs(self, values: np.ndarray) -> dict[str, np.ndarray]:
+    def _outputs(self, values: np.ndarray, counts: Counts) -> dict[str, np.ndarray]:
+        if "reconstruction" in self.names and outgrows_float32(values.dtype):
+            values = values.astype(np.float64)
         found = {"scores": values}
         for step in self.steps[self.done :]:
-            asked = self._asked_of_last if step is self.steps[-1] else ()
-            found = step.outputs(found["scores"], asked)
+            asked = self._asked_of_last if step is self.steps[-1] else set()
+            found = step.outputs(found["scores"], asked | step.flags)
+            for flag in step.flags:
+                counts[flag] = counts.get(flag, 0) + int(found.pop(flag).sum())
         if "reconstruction" in self.names:
             rows = found["scores"]
             for step in reversed(self.steps):

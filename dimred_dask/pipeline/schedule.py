@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 
 from dimred_dask.engine.budget import budget, peak_bytes, reserve, tasks_at_once
-from dimred_dask.engine.dataset import Dataset
+from dimred_dask.engine.dataset import Dataset, is_present
 from dimred_dask.engine.remembering import worth_remembering
 from dimred_dask.engine.runtime import Footprint
 from dimred_dask.methods.base import Plan
 from dimred_dask.methods.families.supervised import is_labelled
-from dimred_dask.numerics.arrays import score_dtype
+from dimred_dask.numerics.arrays import outgrows_float32, score_dtype
 from dimred_dask.pipeline.cross_validation import plan_choice
 from dimred_dask.pipeline.fitting import planned, with_components
 from dimred_dask.pipeline.identity import Job
-from dimred_dask.pipeline.limits import MONITORED
+from dimred_dask.pipeline.limits import held_out_bytes
 from dimred_dask.pipeline.projection import (
     SHORT_TEXT_BYTES,
     row_array,
@@ -80,6 +80,13 @@ def schedule(job: Job, data: Dataset) -> Schedule:
             plan = planned(step, given, number)
             rows = given.where(is_labelled) if "labels" in step.uses else given
             loads.append((rows, plan.footprint))
+            if wanted.limits:  # taking rows makes a copy, and the fitted model stays beside it
+                held = (
+                    plan.footprint.held
+                    + plan.footprint.summary
+                    + held_out_bytes(data, wanted.limits)
+                )
+                loads.append((rows.where(is_present), replace(plan.footprint, held=held)))
         plans.append(plan)
         widths.append(int(plan.n_components if plan else step.n_components_))
         parts.append(step.projection_footprint(given, widths[-1]))
@@ -89,8 +96,8 @@ def schedule(job: Job, data: Dataset) -> Schedule:
             parts[-1] = replace(parts[-1], held=parts[-1].held + 2 * state_bytes(step.state))
         scores = given.map(np.asarray, widths[-1], given.dtype)
         given = stored_scores(scores, row_array(scores, locate("scores"), (widths[-1],)))
-    cells = [max(widths), *(data.shape[1] if n == "reconstruction" else 1 for n in wanted.include)]
-    cells += [1] * len(MONITORED) * bool(wanted.limits)
+    rebuilt = data.shape[1] * (1 + outgrows_float32(data.dtype))
+    cells = [max(widths), *(rebuilt if name == "reconstruction" else 1 for name in wanted.include)]
     sizes = [count * score_dtype(data.dtype).itemsize for count in cells]
     carried = [column.dtype for column in (data.ids, data.labels) if column is not None]
     for text in (SHORT_TEXT_BYTES, _LONG_TEXT_BYTES):  # a plan reads no id, so it allows for both

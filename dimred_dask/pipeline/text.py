@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from itertools import islice
 from typing import Any
 
 from dimred_dask.engine.budget import in_units
@@ -37,6 +38,8 @@ def describe(result: Result) -> dict[str, Any]:
         step |= {name: value for name, value in scalars.items() if value is not None}
         if (shares := f"model/{number}/explained_variance_ratio") in result:
             step[share_key(fitted)] = float(result[shares][:].sum())
+        if (error := result.record.get("score_errors", {number: None})[number]) is not None:
+            step["score_error"] = error
         steps.append(step)
     arrays = {name: result[name] for name in result.record["arrays"]}
     shapes = {
@@ -62,6 +65,8 @@ def result_text(described: dict[str, Any]) -> str:
         rows.append((f"Step {number}", step_text(step)))
         given = {k: "(array)" if isinstance(v, dict) else v for k, v in step["parameters"].items()}
         rows.append(("", ", ".join(f"{name}={value}" for name, value in given.items())))
+        if "score_error" in step:
+            rows.append(("", f"checked: the scores match the model to {step['score_error']:.0e}"))
     if choice := described.get("cross_validation"):
         tried = zip(choice["candidates"], choice["scores"], strict=True)
         scores = ", ".join(f"{k}: {score:.4f}" for k, score in tried)
@@ -71,8 +76,13 @@ def result_text(described: dict[str, Any]) -> str:
         rows.append(("Array", f"{name}: {' × '.join(f'{n:,}' for n in array['shape'])}, {kind}"))
     for name, above in described.get("exceeding", {}).items():
         limits = described["limits"]
-        limit = f"{limits[name]:.6g} (training quantile {limits['quantile']})"
+        limit = f"{limits[name]:.6g} (quantile {limits['quantile']})"
         rows.append(("Limit", f"{name}: {count(above, 'row')} above {limit}"))
+    if far := described.get("far_rows"):
+        rows.append(("Far", f"{count(far, 'row')} far from the model's sample"))
+    if filled := described.get("filled"):
+        listed = [f"{name}: {cells:,}" for name, cells in islice(filled.items(), _MOST_LISTED)]
+        rows.append(("Filled", ", ".join(listed + ["..."] * (len(filled) > _MOST_LISTED))))
     for one in described["passes"]:
         resumed = " (resumed)" * one["resumed"]
         rows.append(("Pass", f"{one['title']}: {duration(one['seconds'])}{resumed}"))

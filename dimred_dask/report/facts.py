@@ -27,6 +27,7 @@ _MEASURES = {
     "residual_variance": "residual variance",
     "reconstruction_error": "reconstruction error",
     "n_iter": "iterations",
+    "score_error": "error found in the scores",
 }
 
 

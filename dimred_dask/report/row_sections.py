@@ -149,7 +149,7 @@ class _Drawer:
             return
         lead = " ".join(_MEANINGS[name] for name in names)
         if limits:
-            lead += f" Dashed lines are limits: the {limits['quantile']:g} quantile in training."
+            lead += f" Dashed lines are limits: the {limits['quantile']:g} quantile of unseen rows."
         plots = {self._about(view): self._plot(view, False, False) for view in self.charts}
         figures = Figures.of(plots, max(2, len(plots)), 3.1, self._exceeding())
         tables = [self._worst(name) for name in names]

@@ -1,20 +1,17 @@
 """A stored model, read an attribute at a time: its covariance alone may take gigabytes."""
 
-import logging
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from dimred_dask.engine.runtime import log, using
+from dimred_dask.engine.runtime import quietly
 from dimred_dask.errors import InputError
 from dimred_dask.methods import CLASS_NAMES, method_class
-from dimred_dask.methods.base import Method
-from dimred_dask.models import step_from
+from dimred_dask.models import read_model
 from dimred_dask.report.style import percent
 from dimred_dask.store.locations import Location
 from dimred_dask.store.result import Result, read_result
@@ -134,11 +131,8 @@ class Step:
         mergeable = "summary" in self and self.method in CLASS_NAMES
         if not mergeable or self.get("n_features_in") > _WIDEST_SUMMARY or shares.sum() > 1 - 1e-9:
             return shares
-        with suppress(InputError), _without_notices():
-            with self.result.guarded():
-                whole: Method = step_from(self.result.tree(self._group))
-            whole.n_components = "all"  # type: ignore[attr-defined]
-            found = type(whole).merged([whole]).state["explained_variance_ratio_"]
+        with suppress(InputError), quietly():
+            found = read_model(self.result).steps[self.number].all_shares()
             if len(found) > len(shares) and np.allclose(found[: len(shares)], shares, rtol=1e-3):
                 return np.r_[shares, found[len(shares) : max(2 * self.kept, 20)]]
         return shares
@@ -173,15 +167,3 @@ def step_at(source: Source, number: int) -> Step:
     if not -len(steps) <= number < len(steps):
         raise InputError(f"There is no step {number}: they are numbered 0 to {len(steps) - 1}.")
     return steps[number]
-
-
-@contextmanager
-def _without_notices() -> Iterator[None]:
-    """They would be about a model that nobody asked for."""
-    level = log.level
-    log.setLevel(logging.ERROR)
-    try:
-        with using(notices=[]):
-            yield
-    finally:
-        log.setLevel(level)

@@ -44,8 +44,8 @@ def choose(data: Dataset, part: Part, request: Request) -> tuple[Dataset, Prepar
     )
     if options.missing == "mean":
         unread = request.metadata_only or not data.shape[0]
-        fill = np.zeros(len(features)) if unread else means(data, preparation)
-        preparation = replace(preparation, fill=fill)
+        fill, gaps = (np.zeros(len(features)), None) if unread else means(data, preparation)
+        preparation = replace(preparation, fill=fill, training_gaps=gaps)
     return data, preparation
 
 

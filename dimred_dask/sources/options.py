@@ -58,6 +58,7 @@ AnyCase = BeforeValidator(_lower)
 Plain = BeforeValidator(_plain)
 Text = Annotated[str, Field(min_length=1)]
 Paths = Annotated[Text | Annotated[list[Text], Field(min_length=1)], Plain]
+Waiver = Literal["empty_features"]
 Name = StrictInt | str
 Bound = StrictInt | float | str | None
 
@@ -108,6 +109,7 @@ class InputOptions(_Section):
     log1p: bool | None = None
     feature_weights: Annotated[list[float] | str | Elsewhere | None, Plain] = None
     missing: Annotated[Literal["error", "drop", "mean"] | None, AnyCase] = None
+    allow: Annotated[list[Annotated[Waiver, AnyCase]] | None, BeforeValidator(_listed)] = None
     csv: CsvOptions | None = None
     storage_options: Annotated[dict[str, Any] | None, Field(repr=False)] = None
 
@@ -116,6 +118,9 @@ class InputOptions(_Section):
         if self.columns is not None and self.exclude is not None:
             raise ValueError("give `columns` or `exclude`, not both")
         return self
+
+    def allows(self, check: Waiver) -> bool:
+        return check in (self.allow or ())
 
     @property
     def paths(self) -> list[str]:

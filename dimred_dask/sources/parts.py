@@ -97,3 +97,5 @@ class Provenance:
     absent_chunks: int = 0
     estimated: tuple[str, ...] = ()
     """Which of `rows` and `features` are guesses, because only metadata was read."""
+    filled: np.ndarray | None = None
+    """In a result: how many of each feature's cells `missing: mean` has filled."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -28,8 +29,10 @@ class Preparation(Layout):
     feature_weights: np.ndarray | None = None
     options: dict[str, Any] = field(default_factory=dict)
     """The options that chose the array, its sample axes, its columns and their weights."""
+    training_gaps: np.ndarray | None = None
+    """How many of each feature's cells `missing: mean` filled in the training data."""
 
-    @property
+    @cached_property
     def features(self) -> np.ndarray:
         """The source's column of each feature."""
         used = np.arange(self.width) if self.used is None else self.used
@@ -40,6 +43,9 @@ class Preparation(Layout):
         if self.names is None or (self.used is None and self.selected is None):
             return self.names
         return self.names[self.features]
+
+    def describe_feature(self, feature: int) -> str:
+        return self.describe(self.features[feature])
 
     def on_grid(self, values: np.ndarray) -> np.ndarray:
         """`values`, whose last axis is the features, with the grid's axes in its place."""

@@ -29,7 +29,7 @@ class _Labels:
     preparation: Preparation
 
     def __getitem__(self, feature: int) -> str:
-        return self.preparation.describe(self.preparation.features[feature])
+        return self.preparation.describe_feature(feature)
 
 
 def prepared(data: Dataset, preparation: Preparation) -> Dataset:
@@ -80,17 +80,17 @@ def in_input_units(
     return values
 
 
-def means(data: Dataset, preparation: Preparation) -> np.ndarray:
-    """Each feature's mean over the rows that have it, by their weights. It takes a pass."""
+def means(data: Dataset, preparation: Preparation) -> tuple[np.ndarray, np.ndarray]:
+    """Each feature's weighted mean over the rows that have it, and its gaps. It takes a pass."""
     summarise = partial(_sums_and_counts, preparation)
     totals = reduce(transformed(data, preparation), summarise, title="means for missing values")
-    sums, counts = np.zeros((2, len(preparation.features))) if totals is None else totals
+    sums, counts, gaps = np.zeros((3, len(preparation.features))) if totals is None else totals
     for empty in np.flatnonzero(counts <= 0)[:1]:
         raise InputError(
             f"The column {_Labels(preparation)[empty]!r} has no values, so it has no mean. "
             "Leave it out with input.exclude."
         )
-    return sums / counts
+    return sums / counts, gaps.astype(np.int64)
 
 
 def refilled(data: Dataset, keep: Callable[[Block], np.ndarray]) -> Dataset:
@@ -100,7 +100,7 @@ def refilled(data: Dataset, keep: Callable[[Block], np.ndarray]) -> Dataset:
     stages = list(data.stages)
     for at in [n for n, stage in enumerate(stages) if getattr(stage.apply, "func", 0) is _fill]:
         unfilled = replace(data, stages=data.stages[:at]).where(keep)
-        fill = means(unfilled, replace(data.preparation, normalize=None, log1p=False))
+        fill = means(unfilled, replace(data.preparation, normalize=None, log1p=False))[0]
         stages[at] = replace(stages[at], apply=partial(_fill, fill))
     return replace(data, stages=tuple(stages))
 
@@ -177,22 +177,23 @@ def _is_complete(block: Block) -> np.ndarray:
 
 def _fill(fill: np.ndarray, block: Block) -> Block:
     values = block.values.astype(score_dtype(block.values.dtype), copy=False)
-    if first_non_finite(values) is not None:
-        each = fill.astype(values.dtype)[values.indices if is_sparse(values) else slice(None)]
-        values = _mapped(values, lambda cells: np.where(np.isnan(cells), each, cells))
-    return replace(block, values=values)
+    if first_non_finite(values) is None:
+        return replace(block, values=values)
+    each = fill.astype(values.dtype)[values.indices if is_sparse(values) else slice(None)]
+    gaps = _mapped(values, np.isnan)
+    values = _like(values, np.where(_cells(gaps), each, _cells(values)))
+    return replace(block, values=values, filled=gaps.sum(axis=0))
 
 
 def _sums_and_counts(preparation: Preparation, block: Block) -> np.ndarray:
     known = _zero_gaps(block.values)
     _refuse_non_finite(preparation, block, known)
     weights = np.ones(known.shape[0]) if block.weights is None else block.weights
+    gaps = _mapped(block.values, np.isnan)
     if is_sparse(known):
-        return np.stack(
-            [weights @ known, weights.sum() - weights @ _mapped(block.values, np.isnan)]
-        )
+        return np.stack([weights @ known, weights.sum() - weights @ gaps, gaps.sum(axis=0)])
     # einsum converts to float64 in small buffers, where `@` would copy the whole block.
-    return np.stack([np.einsum("i,ij->j", weights, x) for x in (known, ~np.isnan(block.values))])
+    return np.stack([*(np.einsum("i,ij->j", weights, x) for x in (known, ~gaps)), gaps.sum(axis=0)])
 
 
 def _refuse_non_finite(preparation: Preparation, block: Block, values: Array) -> None:

@@ -67,6 +67,7 @@ def _with_radii(fitted: dict[str, Any]) -> dict[str, Any]:
 
 
 def _fitted_1(method: str, fitted: dict[str, Any]) -> dict[str, Any]:
+    fitted = {"input_dtype": "float32", "feature_weights": _feature_weights_1(fitted)} | fitted
     if method == "ica":
         return fitted | {"principal": fitted["principal"] | {"projects_in_float32_": True}}
     if method == "pca":
@@ -80,6 +81,10 @@ def _fitted_1(method: str, fitted: dict[str, Any]) -> dict[str, Any]:
             "decision_intercepts": -(centres**2).sum(axis=1) / 2,
         }
     return fitted
+
+
+def _feature_weights_1(fitted: dict[str, Any]) -> Any:
+    return fitted["preparation"] and fitted["preparation"].feature_weights
 
 
 def _training_files_1(record: dict[str, Any]) -> list[dict[str, Any]]:

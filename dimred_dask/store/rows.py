@@ -4,9 +4,9 @@ A task writes the chunks that it wholly covers. The rows left over are its summa
 joins and writes those. So each chunk has one writer, and a checkpoint of the pass resumes it.
 """
 
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from dimred_dask.engine.dataset import Block, Dataset
 from dimred_dask.engine.runtime import current, using
 from dimred_dask.engine.tasks import active_client
 from dimred_dask.engine.verbs import reduce
+from dimred_dask.numerics.classes import add_by_key
 from dimred_dask.numerics.tiles import spans
 from dimred_dask.store.arrays import StoredArray, storable
 from dimred_dask.store.checkpoints import Checkpoints
@@ -22,8 +23,8 @@ from dimred_dask.store.locks import Fence
 
 SMALLEST_CHUNK, USUAL_CHUNK, LARGEST_CHUNK = 32 << 10, 1 << 20, 16 << 20
 
-Produce = Callable[[Block, slice], tuple[dict[str, np.ndarray], dict[str, int]]]
-"""Gives each array's entries for some rows of a block, and counts to add up."""
+Produce = Callable[[Block, slice], tuple[dict[str, np.ndarray], dict[str, Any]]]
+"""Gives each array's entries for some rows of a block, and totals to add up."""
 Piece = tuple[int, np.ndarray]
 """Consecutive entries, and the row of the first."""
 
@@ -55,7 +56,7 @@ class Written:
 
     stop: int
     pieces: dict[str, list[Piece]]
-    counts: dict[str, int]
+    counts: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -91,8 +92,7 @@ class _Writer:
             self.fence.check()
         for array, index, values in chunks:
             array.write_chunk(index, values, self.durable)
-        counts = Counter(left.counts) + Counter(right.counts)
-        return Written(max(left.stop, right.stop), pieces, dict(counts))
+        return Written(max(left.stop, right.stop), pieces, add_by_key(left.counts, right.counts))
 
 
 class _Vouching:
@@ -135,7 +135,7 @@ def write_rows(
     arrays: dict[str, StoredArray],
     entry_bytes: list[int],
     offset: int = 0,
-) -> dict[str, int]:
+) -> dict[str, Any]:
     """Write the rows of `data` from row `offset` of each array, durably, and return the counts."""
     tile = rows_at_once(data, entry_bytes)
     if tile < data.block_rows:  # whole chunks of the widest array leave no rows to join

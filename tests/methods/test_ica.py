@@ -116,3 +116,15 @@ def test_kernel_ica_has_kernel_pcas_way_back():
     assert not hasattr(KernelICA(), "inverse_transform")
     with pytest.raises(InputError, match="fit_inverse_transform"):
         KernelICA().fit(MOONS).reconstruct(np.zeros((1, 2)))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("units", [[1e13, 1, 1, 1], [1, 1e-13, 1e-13, 1e20], [1e5, 1, 1, 1]])
+def test_every_source_is_found_whatever_the_channels_units(units, dtype):
+    random = np.random.default_rng(0)
+    sources = random.laplace(size=(5000, 4))
+    mixed = (sources @ random.standard_normal((4, 4)) * units).astype(dtype)
+    model = ICA()
+    found = model.fit_transform(mixed)
+    assert (np.abs(np.corrcoef(sources.T, found.T)[:4, 4:]).max(axis=1) > 0.99).all()
+    np.testing.assert_allclose(model.inverse_transform(found) / units, mixed / units, atol=1e-3)

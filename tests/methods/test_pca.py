@@ -6,9 +6,8 @@ from scipy import sparse
 from sklearn import decomposition
 from sklearn.datasets import load_digits
 
-from dimred_dask import PCA, InputError
-from dimred_dask.engine.runtime import using
-from tests.oracles import assert_promise, cuts, decaying, with_spectrum
+from dimred_dask import PCA, InputError, merge
+from tests.oracles import assert_promise, assert_scores_promise, cuts, decaying, with_spectrum
 
 SOLVERS = ["covariance", "gram", "krylov"]
 ROWS = decaying((120, 9), offset=5)
@@ -111,15 +110,28 @@ def test_merged_parts_equal_the_whole():
     np.testing.assert_allclose(PCA.merged(parts).transform(ROWS), whole.transform(ROWS), atol=1e-10)
 
 
-def test_a_float32_summary_that_limits_a_merge_is_reported(monkeypatch):
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("apart", [3e3, 1e6])
+def test_parts_that_lie_far_apart_merge_into_the_fit_of_their_union(monkeypatch, dtype, apart):
     monkeypatch.setattr("dimred_dask.methods.solvers.covariance._WORTH_A_PILOT", 0)
-    flat = np.random.default_rng(0).standard_normal((9000, 4)).astype(np.float32)
-    steep = flat[:, :1] * np.float32(30) + flat[::-1] * np.float32(0.01)
-    with using() as runtime:
-        PCA.merged([PCA(2).fit(flat), PCA(2).fit(flat + np.float32(1))])
-        assert not runtime.notices
-        PCA.merged([PCA(2).fit(flat), PCA(2).fit(steep)])
-    assert "float32 summary limits the accuracy" in runtime.notices[0]
+    rows = np.random.default_rng(0).standard_normal((27_000, 40)) * np.geomspace(3, 1, 40)
+    rows = (rows + apart * (np.arange(27_000) // 9000 == 1)[:, None]).astype(dtype)
+    one, two, three = (PCA(5).fit(part) for part in np.split(rows, 3))
+    assert one.summary_.rung == dtype.__name__
+    for union in (merge(one, two, three), merge(merge(one, two), three)):
+        assert union.n_components_ == 5
+        assert_scores_promise(union, rows, union.transform(rows))
+
+
+def test_parts_that_are_too_coarse_for_their_union_are_refused(monkeypatch):
+    monkeypatch.setattr("dimred_dask.methods.solvers.covariance._WORTH_A_PILOT", 0)
+    random = np.random.default_rng(0)
+    steep = random.standard_normal((9000, 1)) * 300 + random.standard_normal((9000, 4))
+    little, much = random.standard_normal((100, 4)), random.standard_normal((200_000, 4))
+    steep, little, much = (PCA(0.9999).fit(x.astype(np.float32)) for x in (steep, little, much))
+    assert merge(steep, little).n_components_ == 1
+    with pytest.raises(InputError, match="too coarsely for component 2"):
+        merge(merge(steep, little), much)
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import pytest
 import xarray
 import zarr
 
-from dimred_dask import InputError, RunError, open_result, run
+from dimred_dask import InputError, RunError, load, open_result, run
 from dimred_dask.pipeline import ledger
 from tests import jobs
 from tests.jobs import files_in, job, shard, stored, svd_scores
@@ -155,7 +155,9 @@ def test_ids_in_files_of_their_own_and_limits_are_carried_on():
     with pytest.raises(InputError, match="must sort after"):
         run(config)
     assert stored("out", "ids")[99:101].tolist() == ["b99", "c0"]
-    assert (record["appends"][0]["exceeding"]["t2"], record["exceeding"]["t2"]) == (100, 110)
+    first = (stored("out")[:100] ** 2 / load("out").explained_variance_).sum(axis=1)
+    assert record["appends"][0]["exceeding"]["t2"] == 100
+    assert record["exceeding"]["t2"] == 100 + (first > record["limits"]["t2"]).sum()
 
 
 def test_ids_that_do_not_fit_the_stored_ones_are_refused():

@@ -47,12 +47,10 @@ def test_loadings_of_a_discriminant(tmp_path):
     assert abs(np.corrcoef(drawn, expected)[0, 1]) == pytest.approx(1)
 
 
-def test_limits_are_drawn_at_the_training_quantile(wine):
-    ax, stored = report.plot_limits(wine, axis(), "both"), open_result(wine)
-    assert ax.lines[0].get_xdata()[0] == pytest.approx(np.quantile(stored.t2, 0.9))
-    assert ax.lines[1].get_ydata()[0] == pytest.approx(
-        np.quantile(stored.reconstruction_error, 0.9)
-    )
+def test_limits_are_drawn_where_the_model_has_them(wine):
+    ax, limits = report.plot_limits(wine, axis(), "both"), open_result(wine).dimred["limits"]
+    assert ax.lines[0].get_xdata()[0] == pytest.approx(limits["t2"])
+    assert ax.lines[1].get_ydata()[0] == pytest.approx(limits["reconstruction_error"])
 
 
 def test_one_outlier_among_many_rows_can_be_seen(tmp_path):

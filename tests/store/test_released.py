@@ -1,10 +1,11 @@
 """Results of each released format keep opening, whole, and keep giving the same scores.
 
-An archive is never made again. Run this module to make one for a new format.
+A released format's archive is never made again. Run this module to make the newest format's.
 """
 
 import shutil
 import tempfile
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -13,9 +14,14 @@ import pytest
 import xarray as xr
 from sklearn.datasets import load_iris
 
-from dimred_dask import load, merge, open_dataset, open_result, run
+from dimred_dask import PCA, InputError, load, merge, open_dataset, open_result, run, save
 from dimred_dask.cli import main
-from dimred_dask.store.result import FORMAT_VERSION
+from dimred_dask.methods import pca
+from dimred_dask.models import read_model
+from dimred_dask.sources import preparation
+from dimred_dask.store import records
+from dimred_dask.store.migrations import FORMAT_VERSION
+from dimred_dask.store.result import read_result
 
 ARCHIVES = Path(__file__).parent / "released"
 TABLE = {"path": "iris.csv", "ids": "name", "labels": "species"}
@@ -66,6 +72,73 @@ def test_a_stored_summary_still_merges(method, unpacked):
     np.testing.assert_allclose(merge(model, load(unpacked / f"{method}.zarr")).mean_, model.mean_)
 
 
+def job_of(method, **output):
+    given, parameters = JOBS[method]
+    output |= {"include": ["t2"], "limits": 0.9} if method == "pca" else {}
+    step = {"method": method, "n_components": 2, **parameters}
+    return {"input": given, "steps": [step], "output": {"path": f"{method}.zarr", **output}}
+
+
+@pytest.fixture
+def copied(unpacked, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(unpacked, tmp_path / "copy"))
+
+
+def assert_takes_an_append(method):
+    before = open_result(f"{method}.zarr").load()
+    pd.read_csv("iris.csv")[:20].assign(name=range(20)).to_csv("more.csv", index=False)
+    config = job_of(method, if_exists="append")
+    record = run(config | {"input": config["input"] | {"path": "more.csv"}}).record
+    after = open_result(f"{method}.zarr").scores
+    np.testing.assert_allclose(after, np.r_[before.scores, before.scores[:20]], atol=1e-7)
+    assert record["model_id"] == before.dimred["model_id"]
+    assert main(["verify", f"{method}.zarr"]) == 0
+
+
+@pytest.mark.parametrize("method", sorted(JOBS.keys() - {"ica"}))
+def test_the_job_that_made_a_result_appends_to_it(method, copied):
+    assert_takes_an_append(method)
+
+
+def test_an_applied_model_keeps_its_id_and_the_files_that_it_was_fitted_to(copied):
+    applied = run({"input": TABLE, "model": "lda.zarr", "output": "applied.zarr"})
+    assert applied.record["model_id"] == open_result("lda.zarr").dimred["model_id"]
+    with pytest.raises(InputError, match=r"iris\.csv"):
+        merge("lda.zarr", applied)
+
+
+def test_new_defaults_and_a_renamed_class_leave_results_readable(copied, monkeypatch):
+    @dataclass(frozen=True, eq=False)
+    class Preprocessing(preparation.Preparation):
+        detrend: bool = False
+        steps: list = field(default_factory=list)
+
+    @dataclass(eq=False, repr=False)
+    class RotatedPCA(pca.PCA):
+        rotation: str | None = None
+
+    Preprocessing.__module__, Preprocessing.__qualname__ = preparation.__name__, "Preprocessing"
+    monkeypatch.setattr(preparation, "Preprocessing", Preprocessing, raising=False)
+    home = records.RECORDS["Preparation"].replace(":Preparation", ":Preprocessing")
+    monkeypatch.setitem(records.RECORDS, "Preparation", home)
+    monkeypatch.setattr(pca, "PCA", RotatedPCA)
+    [step] = read_model(read_result("pca.zarr")).steps
+    assert (step.rotation, step.preparation_.detrend, step.preparation_.steps) == (None, False, [])
+    assert_takes_an_append("pca")
+
+
+def test_a_model_with_a_parameter_from_the_future_is_not_called_damaged(tmp_path):
+    @dataclass(eq=False, repr=False)
+    class RotatedPCA(PCA):
+        rotation: str | None = None
+
+    save(RotatedPCA(2).fit(load_iris().data), tmp_path / "model")
+    with pytest.raises(
+        InputError, match=r"'rotation' was written by a newer.*Upgrade to read it.$"
+    ):
+        load(tmp_path / "model")
+
+
 def make_archive():
     """Fisher's iris data, as a table and as a masked grid, through every method."""
     iris = load_iris()
@@ -76,10 +149,8 @@ def make_archive():
     cells = np.c_[iris.data, np.full((150, 2), np.nan)].reshape(150, 2, 3)
     axes = {"time": np.arange(150), "lat": [10.0, 50.0], "lon": [0.0, 1.0, 2.0]}
     xr.DataArray(cells, axes, name="size").to_zarr("grid.zarr", consolidated=False)
-    for method, (given, parameters) in JOBS.items():
-        monitored = {"include": ["t2"], "limits": 0.9} if method == "pca" else {}
-        step = {"method": method, "n_components": 2, **parameters}
-        run({"input": given, "steps": [step], "output": {"path": f"{method}.zarr", **monitored}})
+    for method in JOBS:
+        run(job_of(method))
     shutil.make_archive(str(ARCHIVES / f"format-{FORMAT_VERSION}"), "xztar")
 
 

@@ -15,7 +15,7 @@ from dimred_dask.errors import InputError
 from dimred_dask.methods.base import Method
 from dimred_dask.methods.parameters import Count, Positive, Seed
 from dimred_dask.methods.solvers.covariance import scatter_footprint
-from dimred_dask.methods.solvers.problem import scale_columns
+from dimred_dask.methods.solvers.problem import factors_of_constants, scale_columns
 from dimred_dask.numerics import landmarks as choose
 from dimred_dask.numerics.arrays import (
     Array,
@@ -136,8 +136,10 @@ class KernelMethod(Method):
             self.gamma_ = automatic_gamma(self.kernel, mean, variance)
         else:
             self.gamma_ = float(self.gamma)
+        factors = columns.factors
+        factors = factors + factors_of_constants(centre, factors, data.feature_weights, data.dtype)
         self.kernel_ = Kernel(
-            self.kernel, self.gamma_, int(self.degree), float(self.coef0), centre, columns.factors
+            self.kernel, self.gamma_, int(self.degree), float(self.coef0), centre, factors
         )
         values = dense(drawn.values) if _held_densely(data) else drawn.values
         self.landmarks_ = self._landmarks(drawn, values)

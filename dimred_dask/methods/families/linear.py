@@ -6,12 +6,33 @@ from dataclasses import dataclass
 import numpy as np
 
 from dimred_dask.methods.base import Method
-from dimred_dask.numerics.arrays import Array, beside, score_dtype
+from dimred_dask.methods.checking import ScoreCheck
+from dimred_dask.methods.solvers.problem import factors_of_constants
+from dimred_dask.numerics.arrays import Array, beside, namespace, score_dtype
 from dimred_dask.numerics.centring import Centred, projected, rebuilt
-from dimred_dask.numerics.precision import is_double
+from dimred_dask.numerics.precision import half_step, is_double
 from dimred_dask.numerics.tiles import by_tiles, tile_rows
 
 _FLOAT32_CANCELLATION = 1e4  # in variance, so that a score is off by about 1e-5 of its spread
+
+
+@dataclass(eq=False, repr=False)
+class ScaledMethod(Method):
+    """It measures a row's residual in the units `(x - mean_) * factors_`."""
+
+    def change_in_constants(self, values: Array) -> Array:
+        """Each row's squared residual in the columns that were constant, and so have no factor."""
+        fitted = self.state
+        mean, dtype = fitted["mean_"], max(fitted["input_dtype_"], values.dtype, key=half_step)
+        factors = factors_of_constants(mean, fitted["factors_"], fitted["feature_weights_"], dtype)
+        if not len(still := np.flatnonzero(factors)):
+            return namespace(values).zeros(values.shape[0])
+
+        def squares(tile: Array) -> Array:
+            moved = Centred.of(tile[:, still], mean[still], factors[still], np.float64)
+            return np.maximum(moved.squared_norms(), 0)
+
+        return by_tiles(squares, values, tile_rows(len(still), 1 << 20, like=values))
 
 
 @dataclass(eq=False, repr=False)
@@ -25,8 +46,12 @@ class LinearMethod(Method):
     ) -> None:
         """Set the map, given each feature's `variance` and each score's variance, `spread`."""
         self.mean_, self.scalings_, self.n_components_ = mean, scalings, scalings.shape[1]
+        self.score_variance_ = np.broadcast_to(spread, self.n_components_).astype(float)
         cancels = variance @ scalings**2 > _FLOAT32_CANCELLATION * spread
         self.projects_in_float32_ = bool(not cancels.any() and np.abs(scalings).max() < 1e30)
+
+    def score_check(self) -> ScoreCheck:
+        return ScoreCheck(self.score_variance_, uncorrelated=False)
 
     def project(self, values: Array) -> Array:
         narrow = self.projects_in_float32_ and not is_double(values.dtype)
@@ -35,7 +60,7 @@ class LinearMethod(Method):
 
 
 @dataclass(eq=False, repr=False)
-class InvertibleLinearMethod(LinearMethod):
+class InvertibleLinearMethod(LinearMethod, ScaledMethod):
     """A row is rebuilt as `scores @ patterns_ + mean_`."""
 
     offers = frozenset({"reconstruction", "reconstruction_error"})
@@ -52,6 +77,7 @@ class InvertibleLinearMethod(LinearMethod):
         found = super().outputs(values, include)
         if "reconstruction_error" in include:
             errors = by_tiles(self._residual_tile, values, tile_rows(values.shape[1], 1 << 20))
+            errors += self.change_in_constants(values)
             found["reconstruction_error"] = errors.astype(found["scores"].dtype)
         return found
 

@@ -141,6 +141,7 @@ class NeighbourMethod(Method):
             points, found = self._link(drawn, data)
             if far.is_whole and len(new) == len(far.rows):
                 break
+        self.n_samples_, self.holds_all_rows_ = points.population, points.is_whole
         return points, found
 
     def keeps_copies(self, points: int, most_copies: int) -> bool:

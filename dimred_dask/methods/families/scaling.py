@@ -8,6 +8,7 @@ import numpy as np
 from dimred_dask.engine.runtime import log, notice
 from dimred_dask.errors import InputError
 from dimred_dask.methods.base import Method, are_kept
+from dimred_dask.methods.checking import ScoreCheck
 from dimred_dask.methods.parameters import Count, Seed
 from dimred_dask.numerics.scaling import Scaling, residual_variance
 
@@ -37,6 +38,11 @@ class ScalingMethod(Method):
                 f"most {self.n_landmarks - 1} components. Raise n_landmarks, or ask for fewer."
             )
         return min(rows, self.n_landmarks)
+
+    def scaling_check(self, rounding: float) -> ScoreCheck:
+        """`rounding` is that of the squared distances, as a share of the largest."""
+        variance = self.explained_variance_
+        return ScoreCheck(variance, slack=rounding * variance[0] / variance)
 
     def check_distances(self, among: np.ndarray) -> None:
         if not among.any():

@@ -13,6 +13,7 @@ from dimred_dask.engine.runtime import notice
 from dimred_dask.engine.verbs import reduce
 from dimred_dask.errors import InputError
 from dimred_dask.methods.base import Method, are_kept
+from dimred_dask.methods.checking import ScoreCheck
 from dimred_dask.methods.parameters import NonNegative
 from dimred_dask.numerics.arrays import Array
 from dimred_dask.numerics.classes import ClassMoments, class_moments_of
@@ -87,6 +88,9 @@ class Discriminant(Method):
     def class_decisions(self, scores: Array) -> np.ndarray:
         """Each class's log posterior, up to a constant for each row, from the same scores."""
         return decisions(scores, self.decision_slopes_, self.decision_intercepts_)
+
+    def score_check(self) -> ScoreCheck:
+        return ScoreCheck(self.score_variance_, uncorrelated=False, labelled_only=True)
 
     def accuracy(self, data: Dataset) -> float:
         """The share of the labelled rows' weight whose class is predicted."""

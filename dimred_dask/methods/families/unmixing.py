@@ -13,6 +13,7 @@ from dimred_dask.engine.runtime import Footprint, notice, using
 from dimred_dask.engine.scratch import block_bytes
 from dimred_dask.engine.verbs import reduce
 from dimred_dask.methods.base import Method, Plan
+from dimred_dask.methods.checking import ScoreCheck
 from dimred_dask.methods.parameters import Count, Positive, Seed
 from dimred_dask.numerics.arrays import Array, beside, score_dtype
 from dimred_dask.numerics.contrasts import contrast_sums, nearest_rotation
@@ -110,6 +111,9 @@ class UnmixingMethod(Method):
             return {"scores": self.project(values)}
         found = self.principal().outputs(values, include)  # only the scores depend on the basis
         return found | {"scores": _times(found["scores"], self.unmixing_.T)}
+
+    def score_check(self) -> ScoreCheck:
+        return ScoreCheck(self.score_variance, slack=np.max(self.principal().score_check().slack))
 
     def residual_rounding(self, data: Dataset) -> float:
         return self.principal().residual_rounding(data)

@@ -13,7 +13,15 @@ from dimred_dask.engine.verbs import reduce
 from dimred_dask.methods.solvers.problem import Axes, Problem
 from dimred_dask.numerics.arrays import to_host
 from dimred_dask.numerics.eigen import top_eigenpairs
-from dimred_dask.numerics.moments import DENSE_IS_FASTER, FLOAT32, FLOAT64, QR, Moments, moments_of
+from dimred_dask.numerics.moments import (
+    DENSE_IS_FASTER,
+    FLOAT32,
+    FLOAT64,
+    QR,
+    Moments,
+    combined,
+    moments_of,
+)
 from dimred_dask.numerics.precision import residual_for, rung_needed, suffices
 from dimred_dask.numerics.tiles import tile_rows
 
@@ -45,12 +53,20 @@ def climb(data: Dataset, problem: Problem, rung: str, earlier: Moments | None = 
     while True:
         moments = summed(data, rung)
         if earlier is not None:
-            moments = earlier if moments is None else earlier + moments
+            moments = combined([earlier, moments] if moments else [earlier], rung)
         axes = axes_of(moments, problem)
         needed = rung_for(axes, problem)
         if suffices(rung, needed) or suffices(axes.columns.moments.rung, needed):
             return axes
         rung = FLOAT64 if rung == FLOAT32 else QR
+
+
+def axes_of_parts(parts: list[Moments], problem: Problem) -> Axes:
+    """Parts that lie far apart are joined as factors, so that the distance costs no digits."""
+    axes = axes_of(combined(parts, QR if QR in {p.rung for p in parts} else FLOAT64), problem)
+    if suffices(axes.columns.moments.rung, rung_for(axes, problem)):
+        return axes
+    return axes_of(combined(parts, QR), problem)
 
 
 def summed(data: Dataset, rung: str) -> Moments | None:

@@ -13,7 +13,7 @@ from dimred_dask.methods.base import naming_rows
 from dimred_dask.numerics.arrays import Array, dense, to_host
 from dimred_dask.numerics.keys import row_hashes, row_keys
 
-_ROUNDING = 1e-6
+ROUNDING = 1e-6
 
 
 def check_shape(data: Dataset) -> None:
@@ -61,7 +61,7 @@ def _table_among(data: Dataset, chosen: np.ndarray) -> tuple[np.ndarray, np.ndar
 def selected(columns: np.ndarray, values: Array) -> np.ndarray:
     """The distances from these rows to the landmarks."""
     distances = dense(values[:, columns])
-    if (lowest := distances.min(initial=0)) < -_ROUNDING * distances.max(initial=0):
+    if (lowest := distances.min(initial=0)) < -ROUNDING * distances.max(initial=0):
         raise RowError(
             int(distances.min(axis=1).argmin()),
             f"Negative values in data: the table holds {lowest:g}, and metric precomputed takes "
@@ -94,7 +94,7 @@ def _check(among: np.ndarray, data: Dataset, columns: np.ndarray) -> None:
         column = columns[position]
         return f"row {column:,}" if data.names is None else repr(str(data.names[column]))
 
-    allowed, gaps = _ROUNDING * among.max(), np.abs(among - among.T)
+    allowed, gaps = ROUNDING * among.max(), np.abs(among - among.T)
     if gaps.max() > allowed:
         one, other = np.unravel_index(gaps.argmax(), gaps.shape)
         raise InputError(

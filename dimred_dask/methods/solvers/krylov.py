@@ -14,13 +14,15 @@ from dimred_dask.errors import InputError
 from dimred_dask.methods.solvers.gram import axes_bytes, fits_float32
 from dimred_dask.methods.solvers.problem import Axes, Problem
 from dimred_dask.methods.solvers.sides import Features, Rows
-from dimred_dask.numerics.eigen import basis_capacity, ritz_pairs
-from dimred_dask.numerics.precision import float64_range, tolerance
+from dimred_dask.numerics.eigen import basis_capacity, deflated, ritz_pairs
+from dimred_dask.numerics.precision import tolerance
 from dimred_dask.numerics.products import FLOAT32, FLOAT64
 
 MOST_PASSES = 200
 FIRST_GUESS_FOR_A_SHARE = 48
-_FLOAT32_RANGE = 2e3
+_RANGE = {FLOAT32: 2e3, FLOAT64: 1e5}
+"""How far below the largest eigenvalue that is still in the search products resolve another."""
+_SCORE_ERROR = 1e-4  # a tenth of the promise
 _SETTLED = 2  # steps from a random start before Ritz values say anything
 
 
@@ -77,35 +79,56 @@ class _Search:
 
     def run(self) -> bool:
         """Iterate until done (True), or until the block, the rung or the pairs found change."""
-        block, size = self.start.shape[1], self.side.size
-        for step, (values, vectors, residuals) in enumerate(ritz_pairs(self._multiply, self.start)):
+        size, worst = self.side.size - len(self.values), np.inf
+        steps = ritz_pairs(self._multiply, self.start, self.vectors)
+        for step, (values, vectors, residuals) in enumerate(steps):
+            block, self.start = len(values), vectors
             settled = step >= _SETTLED or (step + 1) * block >= size
             known = np.concatenate([self.values, values])
             wanted = self.problem.count(known, self.side.columns) - len(self.values)
-            self.start = vectors
             if wanted > block - 8 and block < size:
                 if settled:
                     self._widen(min(2 * block, self.problem.most))
                     return False
                 continue
-            noise = self.problem.noise_floor(self.side.columns.rounding.mean(), known[0])
-            if len(self.values) and settled and values[0] <= noise:
+            noise = self.problem.least_noise(self.side.columns, known[0])
+            if len(self.values) and (wanted <= 0 or (settled and values[0] <= noise)):
                 return True
-            reach = _FLOAT32_RANGE if self.rung == FLOAT32 else float64_range(self.data.dtype)
-            resolved = int((values[:wanted] * reach >= values[0]).sum())
-            if resolved == wanted:
-                if _converged(values, residuals, wanted, noise, tolerance(self.data.dtype)):
-                    self._keep(values[:wanted], vectors)
-                    return True
-            elif self.rung == FLOAT32:
-                if settled:
+            resolved = max(1, int((values[:wanted] * _RANGE[self.rung] >= values[0]).sum()))
+            before, worst = worst, self._worst_residual(values, residuals, resolved, noise)
+            is_last = worst <= 1 or size <= min((step + 1) * block, basis_capacity(block))
+            if self.rung == FLOAT32:
+                at_rounding = residuals[:resolved].max() <= 1e-5 * values[0]
+                stalled = worst > 1 and (is_last or (at_rounding and worst > 0.8 * before))
+                if stalled or (settled and resolved < wanted):
                     self.rung = FLOAT64
                     return False
-            elif (residuals[:resolved] <= 1e-13 * values[0]).all():
-                self._keep(values[:resolved], vectors)  # exact enough to be projected out
+            if is_last and resolved == wanted:
+                self._lock(values[:wanted], vectors[:, :wanted])
+                return True
+            if is_last and self.rung == FLOAT64:
+                # One more product clears them of the far smaller directions that are yet to find.
+                cleared = deflated(self._multiply(vectors[:, :resolved]), self.vectors)
+                self._lock(values[:resolved], np.linalg.qr(cleared)[0])
                 self.start = self._random(block)
                 return False
         return False
+
+    def _worst_residual(
+        self, values: np.ndarray, residuals: np.ndarray, count: int, noise: float
+    ) -> float:
+        """Among the first `count` pairs, as a multiple of what each one's own eigenvalue allows.
+
+        A vector is off by about its residual over its gap to the values beyond the block, and its
+        value by the square of that. Those directions vary less, so they move the scores less.
+        """
+        own, left = np.maximum(values[:count], 1e-300), residuals[:count]
+        beyond = np.clip((values[-1] + residuals[-1]) / own, 1e-6, 1)
+        gap = np.maximum(1 - beyond, 0.01)
+        for_scores = _SCORE_ERROR * gap / beyond**self.side.score_damping
+        for_values = np.sqrt(tolerance(self.data.dtype) / 10 * gap)
+        allowed = own * np.minimum(1e-3, np.minimum(for_scores, for_values))
+        return float(np.max(left / allowed, where=own + left > noise, initial=0))
 
     def _multiply(self, block: np.ndarray) -> np.ndarray:
         if next(self.passes) > MOST_PASSES:
@@ -115,16 +138,12 @@ class _Search:
                 "covariance or gram."
             )
         with using(footprint=self.footprint):
-            return self._deflated(self.side.multiply(self._deflated(block), self.rung))
+            return self.side.multiply(block, self.rung)
 
-    def _deflated(self, block: np.ndarray) -> np.ndarray:
-        for _ in range(2 if len(self.values) else 0):
-            block = block - self.vectors @ (self.vectors.T @ block)
-        return block
-
-    def _keep(self, values: np.ndarray, vectors: np.ndarray) -> None:
+    def _lock(self, values: np.ndarray, vectors: np.ndarray) -> None:
+        """Keep these pairs, and take them out of the search."""
         self.values = np.concatenate([self.values, values])
-        self.vectors = np.concatenate([self.vectors, vectors[:, : len(values)]], axis=1)
+        self.vectors = np.concatenate([self.vectors, deflated(vectors, self.vectors)], axis=1)
 
     def _widen(self, count: int) -> None:
         self.footprint = footprint(self.data, self.problem, count)
@@ -134,13 +153,3 @@ class _Search:
 
     def _random(self, columns: int) -> np.ndarray:
         return self.random.standard_normal((min(self.data.shape), columns))
-
-
-def _converged(
-    values: np.ndarray, residuals: np.ndarray, wanted: int, noise: float, tolerance: float
-) -> bool:
-    """A Ritz value is off by about its residual squared over its gap to the other values."""
-    kept, left = values[:wanted], residuals[:wanted]
-    gap = np.maximum(kept - values[-1] - residuals[-1], left)
-    close = (left <= 1e-3 * kept) & (left**2 <= tolerance / 10 * kept * gap)
-    return bool((close | (kept + left <= noise)).all())

@@ -3,12 +3,15 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from dimred_dask.errors import InputError
-from dimred_dask.numerics.arrays import Array
 from dimred_dask.numerics.eigen import count_for_share
 from dimred_dask.numerics.moments import Moments
-from dimred_dask.numerics.precision import EPS, rounding_squares
+from dimred_dask.numerics.precision import EPS, half_step, rounding_squares
+
+_ARITHMETIC = (30 * EPS) ** 2
+"""The share of the largest eigenvalue that float64 cannot tell from 0."""
 
 
 @dataclass(frozen=True)
@@ -69,13 +72,20 @@ class Problem:
         return columns
 
     def noise(self, axes: Axes) -> np.ndarray:
-        """For each axis, the eigenvalue that rounding alone could give it."""
-        rounding = np.array([axes.columns.rounding @ vector**2 for vector in axes.vectors.T])
-        return self.noise_floor(rounding, axes.values[0])
+        """For each axis, the eigenvalue that the rounding of its own columns could give it."""
+        rounding = [self._rounding_along(axes.columns, vector) for vector in axes.vectors.T]
+        return np.array(rounding) + _ARITHMETIC * axes.values[0]
 
-    def noise_floor(self, rounding: Array, largest: float) -> Array:
-        piled_up = max(1.0, self.shape[1] / self.shape[0])  # many columns' noise in few rows
-        return rounding * piled_up + (30 * EPS) ** 2 * largest
+    def least_noise(self, columns: Columns, largest: float) -> float:
+        """No axis has less `noise`."""
+        return columns.rounding[columns.squares > 0].min() + _ARITHMETIC * largest
+
+    def _rounding_along(self, columns: Columns, vector: np.ndarray) -> float:
+        parts = columns.rounding * vector**2
+        if not (total := parts.sum()):
+            return 0.0
+        sources = 3 / ((parts / total) ** 2).sum()  # how many columns a random axis mixes
+        return total * max(1.0, sources / self.shape[0])  # their noise piles up in few rows
 
 
 def scale_columns(
@@ -99,7 +109,19 @@ def scale_columns(
     factors = np.where(varies, 1 / scale, 0.0) if standardize else np.ones_like(scale)
     if feature_weights is not None:
         factors = factors * feature_weights
+    rounding = np.minimum(rounding, 4 * squares)  # a constant column adds none, however large
     return Columns(moments, scale, factors, squares * factors**2, rounding * factors**2)
+
+
+def factors_of_constants(
+    mean: np.ndarray, factors: np.ndarray, feature_weights: np.ndarray | None, dtype: DTypeLike
+) -> np.ndarray:
+    """What a change in a new row is multiplied by, in each column that `standardize` left out.
+
+    Such a column has no deviation, so it keeps its own unit, unless that is lost in its rounding.
+    """
+    unit = np.maximum(1, 128 * half_step(dtype) * np.abs(mean))
+    return np.where(factors == 0, (1 if feature_weights is None else feature_weights) / unit, 0)
 
 
 def needed_factors(factors: np.ndarray) -> np.ndarray | None:

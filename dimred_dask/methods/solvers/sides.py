@@ -14,9 +14,10 @@ from dimred_dask.engine.verbs import add_pairs, reduce
 from dimred_dask.methods.solvers.problem import Axes, Columns, Problem, needed_factors
 from dimred_dask.numerics.arrays import Array, beside, is_sparse, to_host
 from dimred_dask.numerics.centring import Centred
+from dimred_dask.numerics.eigen import straightener
 from dimred_dask.numerics.finite import first_non_finite
 from dimred_dask.numerics.moments import DIAGONAL, Moments, moments_of
-from dimred_dask.numerics.precision import is_double
+from dimred_dask.numerics.precision import EPS, is_double
 from dimred_dask.numerics.products import add_products, sum_products, work_dtype
 from dimred_dask.numerics.tiles import spans, sparse_tile_rows, tile_rows
 
@@ -28,11 +29,17 @@ class _Scaling:
     mean: np.ndarray
     factors: np.ndarray | None
     mean_is_small: bool
+    remainder: np.ndarray | None = None
+    """The digits of the mean that float64 drops, if any column varies by little more."""
 
     @classmethod
     def of(cls, columns: Columns) -> Self:
         small = bool(columns.mean_squares.sum() <= 4 * columns.squares.sum())
-        return cls(columns.moments.mean, needed_factors(columns.factors), small)
+        moments = columns.moments
+        remainder = (moments.origin - moments.mean + moments.offset) * columns.factors
+        matters = (moments.weight * remainder**2 > 1e-12 * columns.squares).any()
+        factors = needed_factors(columns.factors)
+        return cls(moments.mean, factors, small, remainder if matters else None)
 
     @classmethod
     def rough(cls, moments: Moments, standardize: bool) -> Self:
@@ -51,7 +58,11 @@ class _Scaling:
 
     def tile(self, values: Array, dtype: np.dtype, columns: slice = slice(None)) -> Centred:
         factors = None if self.factors is None else self.factors[columns]
-        return Centred.of(values, self.mean[columns], factors, dtype, self.mean_is_small)
+        tile = Centred.of(values, self.mean[columns], factors, dtype, self.mean_is_small)
+        if self.remainder is None:
+            return tile
+        remainder = beside(tile.residual, self.remainder[columns], tile.residual.dtype)
+        return Centred(tile.values, tile.residual + remainder)
 
 
 class Rows:
@@ -59,6 +70,9 @@ class Rows:
 
     The pass that finds the means also multiplies `start`, roughly, into `self.start`.
     """
+
+    score_damping = 0.5
+    """An error along a lesser eigenvector reaches the scores times the values' ratio to this."""
 
     def __init__(self, data: Dataset, problem: Problem, start: np.ndarray) -> None:
         self.data, self.size = data.unchecked()[0], data.shape[1]  # this first pass checks it
@@ -71,6 +85,7 @@ class Rows:
         return reduce(self.data, each, title=f"krylov ({rung})").T
 
     def axes(self, values: np.ndarray, vectors: np.ndarray, rung: str) -> Axes:
+        vectors[self.columns.squares == 0] = 0
         return Axes(self.columns, values, vectors)
 
 
@@ -99,6 +114,8 @@ def _first_look_at_rows(
 class Features:
     """ZZᵀ, which is the smaller for wide data. One more pass turns its eigenvectors into axes."""
 
+    score_damping = 1.0
+
     def __init__(self, data: Dataset, problem: Problem, start: np.ndarray | None = None) -> None:
         view, self.in_use, weights = by_columns(data)
         self.view, self.size = on_device(view), data.shape[0]
@@ -123,12 +140,18 @@ class Features:
 
     def axes(self, values: np.ndarray, vectors: np.ndarray, rung: str) -> Axes:
         parts, scores = self._through(vectors, rung, "components", keep=True)
-        axes = np.concatenate(parts)
-        lengths = np.sqrt(np.einsum("ij,ij->j", axes, axes, dtype=np.float64))
-        lengths[lengths == 0] = 1
-        axes /= lengths.astype(axes.dtype)
+        axes, count = np.concatenate(parts), int(np.sum(values > (8 * EPS) ** 2 * values[0]))
+        del parts
+        # An eigenvector's rounding grows along the axes that vary more, so those are taken out.
+        sizes = np.sqrt(values[:count])
+        axes[:, :count] /= sizes.astype(axes.dtype)
+        turn = straightener(axes[:, :count])
+        narrow = turn.astype(axes.dtype)
+        for span in spans(len(axes), tile_rows(count)):
+            axes[span, :count] = axes[span, :count] @ narrow
+        scores[:, :count] = scores[:, :count] / sizes @ turn
         scores[~self.in_use] = np.nan
-        return Axes(self.columns, values, axes, scores / lengths)
+        return Axes(self.columns, values, axes, scores)
 
     def _through(
         self, vectors: np.ndarray, rung: str, title: str, keep: bool

@@ -9,7 +9,8 @@ from dimred_dask.methods.base import Plan
 from dimred_dask.methods.pca import PCA
 from dimred_dask.methods.solvers import covariance, gram, is_wide
 from dimred_dask.methods.solvers.problem import Problem
-from dimred_dask.numerics.moments import FLOAT64
+from dimred_dask.numerics.moments import FLOAT64, QR
+from dimred_dask.numerics.precision import float64_range
 
 _RESOLVED = 1e-14  # of the largest eigenvalue
 
@@ -46,16 +47,21 @@ def spectrum_plan(data: Dataset, copies: int) -> Plan:
     return replace(plan, footprint=replace(plan.footprint, solve=solve))
 
 
-def spectrum_of(data: Dataset, standardize: bool = False) -> Eigenbasis:
-    """Tall data is summed once, in float64: no user of this needs its smallest eigenvalues."""
+def spectrum_of(data: Dataset, standardize: bool = False, exact: int = 1) -> Eigenbasis:
+    """The first `exact` axes keep PCA's promise. Of tall data, the rest may be coarser."""
     problem = Problem("all", standardize, data.feature_weights, data.dtype, data.shape)
+    resolved = 0.0
     if is_wide(data):
         found = gram.solve(data, problem)
     else:
         found = covariance.axes_of(covariance.summed(data, FLOAT64), problem)
+        if found.values[:exact][-1] * float64_range(np.float32) < found.values[0]:
+            found = covariance.climb(data, problem, QR)
+        else:
+            resolved = _RESOLVED * found.values[0]
     columns, moments = found.columns, found.columns.moments
     scaling = moments.mean, columns.scale, columns.factors, moments.variance
-    kept = found.values > np.maximum(problem.noise(found), _RESOLVED * found.values[0])
-    kept[0] = True
+    clear = np.flatnonzero(found.values > np.maximum(problem.noise(found), resolved))
+    kept = slice(clear.max(initial=0) + 1)
     axes = found.vectors.T[kept].astype(np.float64, copy=False)
     return Eigenbasis(*scaling, moments.weight, found.values[kept], axes)

@@ -67,7 +67,7 @@ def choose_components(
     plan_choice(steps, data, options)
     candidates, folds = options.candidates, Folds(options.folds, options.random_state)
     last, scores = afresh(steps[-1], n_components=candidates[-1]), None
-    with using(notices=[]):  # those of the folds' fits say nothing about the result
+    with using(is_quiet=True):  # those of the folds' fits say nothing about the result
         if learner is None:
             learner = built_in(options.learner, data)
             classes = 0 if learner.classes is None else len(learner.classes)
