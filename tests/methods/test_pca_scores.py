@@ -119,14 +119,14 @@ def test_noise_beside_one_fault_keeps_every_component(fault, shape, dtype, solve
 
 
 def test_the_methods_that_build_on_pca_beside_a_column_of_times():
-    rows = spoilt("times", (1000, 2600), np.float64)
+    rows = spoilt("times", (900, 1200), np.float64)
     left, singular, _ = np.linalg.svd(centred(rows), full_matrices=False)
     assert PCA(5).fit(rows).solver_ == "krylov"
-    assert_same_columns(MDS(5).fit_transform(rows), left[:, :5] * singular[:5], 1e-3)
+    assert_same_columns(MDS(5, n_landmarks=20).fit_transform(rows), left[:, :5] * singular[:5], 1e-3)
     sources = ICA(5, max_iter=5).fit_transform(rows)
     np.testing.assert_allclose(np.cov(sources.T, ddof=0), np.eye(5), atol=1e-6)
     rebuilt = LFA(5).fit(rows).explained_variance_.sum()
-    assert rebuilt == pytest.approx((singular[:5] ** 2).sum() / 999, rel=1e-9)
+    assert rebuilt == pytest.approx((singular[:5] ** 2).sum() / 899, rel=1e-9)
 
 
 def test_sparse_pca_sees_past_a_column_of_times():

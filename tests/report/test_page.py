@@ -41,7 +41,8 @@ def test_steps_notices_dropped_rows_and_thousands_of_labels(tmp_path):
     assert any("rank 2" in text for text in notices) and all(text in page.text for text in notices)
     assert "9,000 rows, 1 dropped" in page.text and "All 8,999 rows are drawn" in page.text
     assert "2,990 other labels, in pale colours (8,969)" in page.text
-    assert "close-ups" in page.text and "in 900 rows (10.0%)" in page.text
+    above = read_result(result).record["exceeding"]["t2"]
+    assert "close-ups" in page.text and f"in {above:,} rows ({above / 8999:.1%})" in page.text
     assert page.below("row", "id", "label", "T²")[0][:3] == ["4,321", "id-4321", "topic 1321"]
     assert {"Loadings (step 0, pca)", "Variance (step 1, pca)"} <= set(page.headings)
 

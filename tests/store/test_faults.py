@@ -12,7 +12,7 @@ from obstore.store import MemoryStore
 
 from dimred_dask import RunError, run
 from dimred_dask.engine.runtime import using
-from dimred_dask.models import read_steps
+from dimred_dask.models import read_model
 from dimred_dask.pipeline.config import load_config
 from dimred_dask.store import disk, locks, remote, rows, workspace
 from dimred_dask.store.locations import locate
@@ -55,7 +55,7 @@ def contents(output):
     """What a reader finds, checked against the checksums; None if there is no result."""
     if (result := find_result(output)) is None:
         return None
-    read_steps(result)
+    read_model(result)
     return {path: array[:].tobytes() for path, array in result.arrays.items()}
 
 
