@@ -12,7 +12,7 @@ import numpy as np
 from benchmarks.harness import Run, Table
 from benchmarks.peers import one_blas_thread
 from dimred_dask.engine.resources import usable_cores
-from dimred_dask.numerics.products import gram
+from dimred_dask.numerics.summaries.products import gram
 
 
 def note_distance(table: Table, ours: Run, source: Path, operations: float) -> None:

@@ -21,13 +21,13 @@ _HOMES = {
     "KernelICA": "estimators",
     "InputError": "errors",
     "RunError": "errors",
-    "computing_on": "engine.device",
+    "computing_on": "engine.execute.device",
     "load": "models",
     "merge": "models",
     "save": "models",
     "open_dataset": "sources",
-    "open_result": "pipeline.results",
-    "run": "pipeline.job",
+    "open_result": "pipeline.results.opening",
+    "run": "pipeline.running.job",
 }
 __all__ = sorted(_HOMES)
 

@@ -18,7 +18,7 @@ from dimred_dask.store.locations import Location, Place, locate
 from dimred_dask.store.migrations import model_record, upgraded_step
 from dimred_dask.store.overlap import Training, refuse_shared_files
 from dimred_dask.store.result import Result, digest, read_result
-from dimred_dask.store.trees import Arrays, array_names, flatten, rebuild
+from dimred_dask.store.serialization import Arrays, array_names, flatten, rebuild
 from dimred_dask.store.workspace import claim, explained
 
 Options = Mapping[str, Any] | None

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from dimred_dask import run
-from dimred_dask.pipeline.config import load_config
+from dimred_dask.pipeline.config.sections import load_config
 from dimred_dask.store.result import read_result
 from tests import jobs
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from dimred_dask.methods import CLASS_NAMES
-from dimred_dask.pipeline.config import load_config
+from dimred_dask.pipeline.config.sections import load_config
 
 ROOT = Path(__file__).parent.parent
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])

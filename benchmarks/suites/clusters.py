@@ -8,7 +8,7 @@ from typing import Any
 
 from benchmarks.harness import BUDGET, Bench, Table
 from benchmarks.suites import kernel_pca, pca
-from dimred_dask.engine.cluster import connect
+from dimred_dask.engine.cluster.connecting import connect
 
 _BYTES, _NODES, _CORES, _NODE_READS = 10e12, 100, 32, 1e9
 _BLOCKS_IN_A_TASK = 16

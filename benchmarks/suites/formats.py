@@ -50,9 +50,9 @@ def _read(_: Path, read: Callable[[Path], Any], source: Path, times: int) -> Non
 
 def _arithmetic(_: Path, source: Path) -> float:
     from dimred_dask import open_dataset
-    from dimred_dask.engine.dataset import Dataset
-    from dimred_dask.engine.matrix import InMemory
-    from dimred_dask.engine.verbs import stream
+    from dimred_dask.engine.data.dataset import Dataset
+    from dimred_dask.engine.data.matrix import InMemory
+    from dimred_dask.engine.execute.reduce import stream
     from dimred_dask.methods.pca import PCA
 
     stored = open_dataset(source).matrix

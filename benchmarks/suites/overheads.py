@@ -10,7 +10,7 @@ import numpy as np
 from benchmarks.harness import BUDGET, Bench
 from benchmarks.inputs import Input
 from benchmarks.suites import kernel_pca, pca
-from dimred_dask.engine.cluster import connect
+from dimred_dask.engine.cluster.connecting import connect
 
 _CHUNK = (64, 16)
 
@@ -71,7 +71,7 @@ def _scheduler_growth(_: Path, tasks: int) -> tuple[int, float]:
     """The most tasks known at once, and the megabytes that this process gains after the first."""
     import psutil
 
-    from dimred_dask.engine.remote import on_cluster
+    from dimred_dask.engine.execute.remote import on_cluster
 
     process, known, sizes = psutil.Process(), [], []
     with connect("local", 2, BUDGET) as client:

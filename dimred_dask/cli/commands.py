@@ -87,7 +87,7 @@ def reduce(
     overrides: Overrides = None,
 ) -> None:
     """Run a job of one step without a config file."""
-    from dimred_dask.pipeline.document import typed
+    from dimred_dask.pipeline.config.document import typed
 
     step = {"method": method} | ({"n_components": typed(components)} if components else {})
     job = {"input": {"path": input_path}, "steps": [step], "output": {"path": output_path}}
@@ -97,8 +97,8 @@ def reduce(
 @app.command()
 def plan(config: ConfigFile, overrides: Overrides = None, as_json: AsJson = False) -> None:
     """Show a job's shape, passes and memory without running it."""
-    from dimred_dask.pipeline.plan import plan_job
-    from dimred_dask.pipeline.text import plan_text
+    from dimred_dask.pipeline.planning.plan import plan_job
+    from dimred_dask.pipeline.results.text import plan_text
 
     planned = plan_job(config, overrides or [])
     print(json.dumps(planned, indent=2) if as_json else plan_text(planned))
@@ -107,7 +107,7 @@ def plan(config: ConfigFile, overrides: Overrides = None, as_json: AsJson = Fals
 @app.command()
 def inspect(store: Store, as_json: AsJson = False, options: StorageOptions = None) -> None:
     """Show what a result holds and how it was made."""
-    from dimred_dask.pipeline.text import describe, result_text
+    from dimred_dask.pipeline.results.text import describe, result_text
     from dimred_dask.store.result import read_result
 
     result = read_result(_locate(store, options))
@@ -172,7 +172,7 @@ def export(
     options: StorageOptions = None,
 ) -> None:
     """Write the ids and the scores as a Parquet file."""
-    from dimred_dask.pipeline.export import export
+    from dimred_dask.pipeline.results.export import export
 
     with showing_progress():
         export(_locate(store, options), target := _locate(file, options))
@@ -182,13 +182,13 @@ def export(
 @app.command()
 def schema() -> None:
     """Print the JSON Schema of a config, for editors."""
-    from dimred_dask.pipeline.schema import config_schema
+    from dimred_dask.pipeline.config.schema import config_schema
 
     print(json.dumps(config_schema(), indent=1))
 
 
 def _run(config: Any, overrides: list[str]) -> None:
-    from dimred_dask.pipeline.job import run
+    from dimred_dask.pipeline.running.job import run
 
     with showing_progress():
         print(redact(str(run(config, overrides))))

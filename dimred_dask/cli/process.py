@@ -101,7 +101,7 @@ def _watch(reader: int, unwinding: threading.Event) -> None:
     with open(reader, "rb", buffering=0) as signals:
         while number := signals.read(1):
             if number[0] in _STOPPING and not unwinding.wait(_GRACE_SECONDS):
-                from dimred_dask.engine.cluster import close_all
+                from dimred_dask.engine.cluster.connecting import close_all
 
                 close_all()
                 os._exit(128 + number[0])

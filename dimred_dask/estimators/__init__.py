@@ -28,7 +28,7 @@ from dimred_dask.methods import (
     sparse_pca,
 )
 from dimred_dask.methods.solvers import covariance
-from dimred_dask.numerics.moments import DIAGONAL
+from dimred_dask.numerics.summaries.moments import DIAGONAL
 
 
 def estimator_class(name: str) -> type[Estimator]:

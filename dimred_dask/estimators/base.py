@@ -13,8 +13,8 @@ from sklearn.base import (
 )
 from sklearn.exceptions import NotFittedError
 
-from dimred_dask.engine.dataset import Dataset, is_present
-from dimred_dask.engine.verbs import collect
+from dimred_dask.engine.data.dataset import Dataset, is_present
+from dimred_dask.engine.execute.reduce import collect
 from dimred_dask.errors import InputError
 from dimred_dask.estimators.inputs import (
     as_dataset,
@@ -25,7 +25,7 @@ from dimred_dask.estimators.inputs import (
 )
 from dimred_dask.methods.base import Method
 from dimred_dask.methods.families.supervised import Discriminant
-from dimred_dask.numerics.arrays import Array, outgrows_float32, score_dtype
+from dimred_dask.numerics.blocks.arrays import Array, outgrows_float32, score_dtype
 from dimred_dask.sources import conform
 
 
@@ -223,7 +223,7 @@ def delivered(data: Dataset, like: Any, now: bool = False) -> Any:
     blocks = (getattr(like, "chunks", None) or [None])[0]
     if not isinstance(blocks, tuple) or sum(blocks) != data.shape[0]:
         return data.array
-    from dimred_dask.engine.lazy import from_memory
+    from dimred_dask.engine.passes.dask_array import from_memory
 
     is_plain = now and data.provenance is None
     return from_memory(collect(data), blocks) if is_plain else data.array.rechunk({0: blocks})

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_array, column_or_1d
 
-from dimred_dask.engine.dataset import Dataset
-from dimred_dask.engine.matrix import InMemory
+from dimred_dask.engine.data.dataset import Dataset
+from dimred_dask.engine.data.matrix import InMemory
 from dimred_dask.errors import InputError
-from dimred_dask.numerics.arrays import masked_as_nan
+from dimred_dask.numerics.blocks.arrays import masked_as_nan
 from dimred_dask.sources import Preparation, zarr_matrix
 
 
@@ -39,9 +39,9 @@ def as_training_data(X: Any) -> Dataset:
     if data is not X and data.preparation is not None:
         data = replace(data, preparation=None, weights=None, feature_weights=None)
     if not data.stages and is_lazy(X) and "dask.array" in sys.modules:
-        from dimred_dask.engine.lazy import at_hand
+        from dimred_dask.engine.passes.dask_array import persist_if_small
 
-        data = at_hand(data)
+        data = persist_if_small(data)
     return data if data.stages else data.checked()
 
 
@@ -53,7 +53,7 @@ def as_new_data(X: Any, preparation: Preparation | None, names: Any) -> Dataset:
         X = X[[name for name in X.columns if name in known] or list(X.columns)]
     data = as_dataset(X)
     if _rescales(preparation) and data.preparation is None and _is(X, "dask.array", "Array"):
-        from dimred_dask.engine.lazy import datasets_behind
+        from dimred_dask.engine.passes.dask_array import datasets_behind
 
         if any(_rescales(source.preparation) for source in datasets_behind(X)):
             raise InputError(
@@ -119,7 +119,7 @@ def _chunked(X: Any) -> Dataset:
         return Dataset(zarr_matrix(X))
     import dask.array as da
 
-    from dimred_dask.engine.lazy import DaskMatrix, dataset_of
+    from dimred_dask.engine.passes.dask_array import DaskMatrix, dataset_of
 
     if isinstance(X, da.Array):
         return dataset_of(X) or Dataset(DaskMatrix(X))

@@ -11,15 +11,15 @@ from typing import Any, ClassVar, Self, get_type_hints
 import numpy as np
 from pydantic import BaseModel, ConfigDict, ValidationError, create_model
 
-from dimred_dask.engine.blas import blas_for_solves
-from dimred_dask.engine.budget import tasks_at_once
-from dimred_dask.engine.dataset import Block, Check, Dataset, Stage, no_check
-from dimred_dask.engine.device import computing_on, on_device, uses_gpu
+from dimred_dask.engine.data.dataset import Block, Check, Dataset, Stage, no_check
+from dimred_dask.engine.execute.blas import blas_for_solves
+from dimred_dask.engine.execute.budget import tasks_at_once
+from dimred_dask.engine.execute.device import computing_on, on_device, uses_gpu
 from dimred_dask.engine.runtime import Footprint, current, notice, using
 from dimred_dask.errors import InputError, RowError, first_refusal
 from dimred_dask.methods.checking import ScoreCheck
-from dimred_dask.numerics.arrays import Array, beside, score_dtype
-from dimred_dask.numerics.finite import first_non_finite
+from dimred_dask.numerics.blocks.arrays import Array, beside, score_dtype
+from dimred_dask.numerics.blocks.finite import first_non_finite
 from dimred_dask.sources.preparation import Preparation
 
 

@@ -5,11 +5,11 @@ from functools import cached_property
 
 import numpy as np
 
-from dimred_dask.engine.dataset import Block, Dataset
-from dimred_dask.engine.verbs import reduce
+from dimred_dask.engine.data.dataset import Block, Dataset
+from dimred_dask.engine.execute.reduce import reduce
 from dimred_dask.errors import InputError
-from dimred_dask.numerics.labels import has_label
-from dimred_dask.numerics.moments import FLOAT32, FLOAT64, Moments, moments_of
+from dimred_dask.numerics.blocks.labels import has_label
+from dimred_dask.numerics.summaries.moments import FLOAT32, FLOAT64, Moments, moments_of
 
 TOLERANCE = 1e-3
 _MOST_COLUMNS = 32

@@ -4,14 +4,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dimred_dask.engine.dataset import Dataset
+from dimred_dask.engine.data.dataset import Dataset
 from dimred_dask.methods.base import Plan
 from dimred_dask.methods.families.unmixing import UnmixingMethod
 from dimred_dask.methods.parameters import Components
 from dimred_dask.methods.pca import PCA
 from dimred_dask.methods.solvers.problem import Axes, Problem
-from dimred_dask.numerics.arrays import Array, score_dtype
-from dimred_dask.numerics.centring import rebuilt
+from dimred_dask.numerics.blocks.arrays import Array, score_dtype
+from dimred_dask.numerics.summaries.centring import rebuilt
 
 _LOPSIDED = 1e8
 """A ratio of variances that comes from the channels' units, and hardly from the sources."""

@@ -4,21 +4,26 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dimred_dask.engine.dataset import Dataset
-from dimred_dask.engine.distinct import WeightedRows
+from dimred_dask.engine.data.dataset import Dataset
+from dimred_dask.engine.passes.distinct import WeightedRows
 from dimred_dask.engine.resources import usable_cores
 from dimred_dask.engine.runtime import Footprint
 from dimred_dask.methods.base import Plan
 from dimred_dask.methods.checking import ScoreCheck
 from dimred_dask.methods.families.neighbour import NeighbourMethod
 from dimred_dask.methods.families.scaling import ScalingMethod, scaling_bytes
-from dimred_dask.numerics.arrays import Array, score_dtype
-from dimred_dask.numerics.geodesics import geodesics
-from dimred_dask.numerics.moments import FLOAT64, moments_of
-from dimred_dask.numerics.neighbours import Found, bridged, graph_of, is_a_point, parts_of
-from dimred_dask.numerics.precision import half_step
-from dimred_dask.numerics.scaling import Scaling, Triangulation, exact_scaling, landmark_scaling
-from dimred_dask.numerics.tiles import spans, stack, tile_rows
+from dimred_dask.numerics.blocks.arrays import Array, score_dtype
+from dimred_dask.numerics.blocks.tiles import spans, stack, tile_rows
+from dimred_dask.numerics.manifold.geodesics import geodesics
+from dimred_dask.numerics.manifold.neighbours import Found, bridged, graph_of, is_a_point, parts_of
+from dimred_dask.numerics.manifold.scaling import (
+    Scaling,
+    Triangulation,
+    exact_scaling,
+    landmark_scaling,
+)
+from dimred_dask.numerics.summaries.moments import FLOAT64, moments_of
+from dimred_dask.numerics.summaries.precision import half_step
 
 
 @dataclass(eq=False, repr=False)

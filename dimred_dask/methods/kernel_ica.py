@@ -3,7 +3,7 @@
 from dataclasses import KW_ONLY, dataclass
 from typing import Literal
 
-from dimred_dask.engine.dataset import Dataset
+from dimred_dask.engine.data.dataset import Dataset
 from dimred_dask.methods.base import Plan
 from dimred_dask.methods.families.kernel import KernelMethod
 from dimred_dask.methods.families.unmixing import UnmixingMethod

@@ -6,9 +6,9 @@ from functools import partial
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dimred_dask.engine.dataset import Block, Dataset
+from dimred_dask.engine.data.dataset import Block, Dataset
+from dimred_dask.engine.execute.reduce import add_pairs, reduce
 from dimred_dask.engine.runtime import Footprint, using
-from dimred_dask.engine.verbs import add_pairs, reduce
 from dimred_dask.errors import InputError
 from dimred_dask.methods.base import Plan
 from dimred_dask.methods.families.kernel import KernelMethod
@@ -20,14 +20,14 @@ from dimred_dask.methods.families.supervised import (
     summarise_classes,
 )
 from dimred_dask.methods.parameters import Components, Positive
-from dimred_dask.numerics.arrays import Array, to_host
-from dimred_dask.numerics.classes import ClassMoments
-from dimred_dask.numerics.discriminants import fisher_through, held_out_covariance
-from dimred_dask.numerics.eigen import signs, top_eigenpairs
-from dimred_dask.numerics.kernels import Kernel, KernelFeatures
-from dimred_dask.numerics.moments import Features
-from dimred_dask.numerics.nystrom import Whitened, inverse_of_lower, whitener
-from dimred_dask.numerics.precision import EPS, is_double
+from dimred_dask.numerics.blocks.arrays import Array, to_host
+from dimred_dask.numerics.kernel.kernels import Kernel, KernelFeatures
+from dimred_dask.numerics.kernel.nystrom import Whitened, inverse_of_lower, whitener
+from dimred_dask.numerics.linalg.discriminants import fisher_through, held_out_covariance
+from dimred_dask.numerics.linalg.eigen import signs, top_eigenpairs
+from dimred_dask.numerics.summaries.classes import ClassMoments
+from dimred_dask.numerics.summaries.moments import FeatureMap
+from dimred_dask.numerics.summaries.precision import EPS, is_double
 
 _PILOT_ROWS = 256
 _WORTH_FLOAT32 = 128  # features; with fewer, the kernel is cheap beside its scatter
@@ -127,7 +127,9 @@ class KernelLDA(Discriminant, KernelMethod):
         self._adopt(summary := summary.through(whitening), whitening, rows)
         return summary, trace
 
-    def _summed(self, data: Dataset, features: Features, title: str) -> tuple[ClassMoments, float]:
+    def _summed(
+        self, data: Dataset, features: FeatureMap, title: str
+    ) -> tuple[ClassMoments, float]:
         """In one pass, the summary of the rows' `features` and the sum of k(x, x)."""
         each = partial(_summarise, self.kernel_, features)
         summary, trace = reduce(data, each, add_pairs, title=title)
@@ -181,7 +183,7 @@ class KernelLDA(Discriminant, KernelMethod):
 
 
 def _summarise(
-    kernel: Kernel, features: Features, block: Block
+    kernel: Kernel, features: FeatureMap, block: Block
 ) -> tuple[ClassMoments, float] | None:
     if (summary := summarise_classes(block, features)) is None:
         return None

@@ -6,8 +6,8 @@ from typing import Literal
 
 import numpy as np
 
-from dimred_dask.engine.dataset import Dataset
-from dimred_dask.engine.device import may_use_float32, offloaded
+from dimred_dask.engine.data.dataset import Dataset
+from dimred_dask.engine.execute.device import may_use_float32, offloaded
 from dimred_dask.engine.runtime import notice
 from dimred_dask.errors import InputError
 from dimred_dask.methods.base import Plan, are_kept
@@ -16,11 +16,17 @@ from dimred_dask.methods.families.kernel import PILOT_ROWS, KernelMethod
 from dimred_dask.methods.parameters import Components, NonNegative
 from dimred_dask.methods.solvers.kernel import KernelProblem, wanted_count
 from dimred_dask.methods.solvers.preimage import automatic_alpha, fit_preimage
-from dimred_dask.numerics.arrays import Array, beside, score_dtype, to_host
-from dimred_dask.numerics.eigen import signs
-from dimred_dask.numerics.kernels import Kernel, KernelFeatures
-from dimred_dask.numerics.nystrom import CUTOFF, KernelAxes, about_the_origin, exact_axes, whitener
-from dimred_dask.numerics.precision import EPS
+from dimred_dask.numerics.blocks.arrays import Array, beside, score_dtype, to_host
+from dimred_dask.numerics.kernel.kernels import Kernel, KernelFeatures
+from dimred_dask.numerics.kernel.nystrom import (
+    CUTOFF,
+    KernelAxes,
+    about_the_origin,
+    exact_axes,
+    whitener,
+)
+from dimred_dask.numerics.linalg.eigen import signs
+from dimred_dask.numerics.summaries.precision import EPS
 
 
 @dataclass(eq=False, repr=False)

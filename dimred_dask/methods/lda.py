@@ -8,9 +8,9 @@ from typing import Annotated, Literal, Self
 import numpy as np
 from pydantic import Field
 
-from dimred_dask.engine.dataset import Block, Dataset
+from dimred_dask.engine.data.dataset import Block, Dataset
+from dimred_dask.engine.execute.reduce import reduce
 from dimred_dask.engine.runtime import Footprint, notice, using
-from dimred_dask.engine.verbs import reduce
 from dimred_dask.errors import InputError
 from dimred_dask.methods.base import Plan
 from dimred_dask.methods.families.linear import LinearMethod
@@ -26,10 +26,10 @@ from dimred_dask.methods.solvers import SQUARE_IS_CHEAP, is_wide
 from dimred_dask.methods.solvers.covariance import scatter_footprint
 from dimred_dask.methods.solvers.discriminant import Solved, directions_of, wide_directions
 from dimred_dask.methods.solvers.spectrum import spectrum_plan
-from dimred_dask.numerics.classes import ClassMoments, Grouped, class_moments_of
-from dimred_dask.numerics.discriminants import freedom
-from dimred_dask.numerics.eigen import signs
-from dimred_dask.numerics.labels import encode
+from dimred_dask.numerics.blocks.labels import encode
+from dimred_dask.numerics.linalg.discriminants import freedom
+from dimred_dask.numerics.linalg.eigen import signs
+from dimred_dask.numerics.summaries.classes import ClassMoments, Grouped, class_moments_of
 
 _WIDEST_SCATTER = SQUARE_IS_CHEAP["cpu"]
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from dimred_dask.engine.dataset import Dataset
+from dimred_dask.engine.data.dataset import Dataset
 from dimred_dask.engine.runtime import notice
 from dimred_dask.errors import InputError
 from dimred_dask.methods.base import Plan, are_kept
@@ -13,8 +13,8 @@ from dimred_dask.methods.families.linear import InvertibleLinearMethod
 from dimred_dask.methods.parameters import Components, Count, Seed
 from dimred_dask.methods.pca import PCA
 from dimred_dask.methods.solvers.spectrum import Eigenbasis
-from dimred_dask.numerics.greedy import greedy_columns
-from dimred_dask.numerics.precision import rounding_residual
+from dimred_dask.numerics.linalg.greedy import greedy_columns
+from dimred_dask.numerics.summaries.precision import rounding_residual
 
 
 @dataclass(eq=False, repr=False)

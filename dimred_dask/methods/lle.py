@@ -4,16 +4,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dimred_dask.engine.budget import BASELINE, reserve
-from dimred_dask.engine.dataset import Dataset
+from dimred_dask.engine.data.dataset import Dataset
+from dimred_dask.engine.execute.budget import BASELINE, reserve
 from dimred_dask.engine.runtime import log, notice
 from dimred_dask.methods.base import Plan, are_kept
 from dimred_dask.methods.checking import ScoreCheck
 from dimred_dask.methods.families.neighbour import NeighbourMethod
-from dimred_dask.numerics.arrays import Array
-from dimred_dask.numerics.barycentric import barycentric_weights, best_kept
-from dimred_dask.numerics.eigen import basis_capacity, signs
-from dimred_dask.numerics.neighbours import Found, graph_of, is_a_point, parts_of
+from dimred_dask.numerics.blocks.arrays import Array
+from dimred_dask.numerics.linalg.eigen import basis_capacity, signs
+from dimred_dask.numerics.manifold.barycentric import barycentric_weights, best_kept
+from dimred_dask.numerics.manifold.neighbours import Found, graph_of, is_a_point, parts_of
 
 
 @dataclass(eq=False, repr=False)

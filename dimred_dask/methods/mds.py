@@ -7,24 +7,24 @@ from typing import Literal
 
 import numpy as np
 
-from dimred_dask.engine.dataset import Block, Dataset
-from dimred_dask.engine.distinct import distinct_bytes, varied_sample
+from dimred_dask.engine.data.dataset import Block, Dataset
+from dimred_dask.engine.execute.reduce import reduce
+from dimred_dask.engine.passes.distinct import distinct_bytes, varied_sample
+from dimred_dask.engine.passes.sampling import rows_drawn, sample_of_two_or_more
 from dimred_dask.engine.runtime import Footprint, notice
-from dimred_dask.engine.sampling import rows_drawn, sample_of_two_or_more
-from dimred_dask.engine.verbs import reduce
 from dimred_dask.errors import RowError
 from dimred_dask.methods.base import Plan, naming_rows
 from dimred_dask.methods.checking import ScoreCheck
 from dimred_dask.methods.families.scaling import JUDGED_POINTS, ScalingMethod, scaling_bytes
 from dimred_dask.methods.pca import PCA
 from dimred_dask.methods.solvers import distance_table
-from dimred_dask.numerics.arrays import Array, is_sparse, score_dtype, to_host
-from dimred_dask.numerics.centring import projected
-from dimred_dask.numerics.distances import WORKING_BYTES, Metric, distances_to
-from dimred_dask.numerics.eigen import signs
-from dimred_dask.numerics.moments import FLOAT64, Moments, moments_of
-from dimred_dask.numerics.precision import EPS, svd_error
-from dimred_dask.numerics.scaling import Triangulation, exact_scaling, landmark_scaling
+from dimred_dask.numerics.blocks.arrays import Array, is_sparse, score_dtype, to_host
+from dimred_dask.numerics.linalg.eigen import signs
+from dimred_dask.numerics.manifold.distances import WORKING_BYTES, Metric, distances_to
+from dimred_dask.numerics.manifold.scaling import Triangulation, exact_scaling, landmark_scaling
+from dimred_dask.numerics.summaries.centring import projected
+from dimred_dask.numerics.summaries.moments import FLOAT64, Moments, moments_of
+from dimred_dask.numerics.summaries.precision import EPS, svd_error
 
 _LINEAR = ("euclidean", "minkowski", "seuclidean", "mahalanobis")
 """These are the Euclidean distance after a linear map, so their scaling is PCA."""

@@ -8,8 +8,8 @@ from typing import Literal, Self
 
 import numpy as np
 
-from dimred_dask.engine.dataset import Dataset
-from dimred_dask.engine.device import offloaded
+from dimred_dask.engine.data.dataset import Dataset
+from dimred_dask.engine.execute.device import offloaded
 from dimred_dask.engine.runtime import notice, using
 from dimred_dask.errors import InputError
 from dimred_dask.methods.base import Plan, are_kept
@@ -19,18 +19,18 @@ from dimred_dask.methods.parameters import Components, Seed
 from dimred_dask.methods.solvers import SOLVERS, cheapest, covariance, krylov
 from dimred_dask.methods.solvers.problem import Axes, Problem, needed_factors
 from dimred_dask.methods.solvers.rank import above_rounding
-from dimred_dask.numerics.arrays import Array, beside, is_sparse, on_gpu, score_dtype
-from dimred_dask.numerics.centring import Centred, projected, projection_rows, rebuilt
-from dimred_dask.numerics.eigen import signs
-from dimred_dask.numerics.moments import DIAGONAL, FLOAT64, QR, Moments
-from dimred_dask.numerics.precision import (
+from dimred_dask.numerics.blocks.arrays import Array, beside, is_sparse, on_gpu, score_dtype
+from dimred_dask.numerics.blocks.tiles import by_tiles
+from dimred_dask.numerics.linalg.eigen import signs
+from dimred_dask.numerics.summaries.centring import Centred, projected, projection_rows, rebuilt
+from dimred_dask.numerics.summaries.moments import DIAGONAL, FLOAT64, QR, Moments
+from dimred_dask.numerics.summaries.precision import (
     EPS,
     amplification,
     may_project_in_float32,
     rounding_residual,
     svd_error,
 )
-from dimred_dask.numerics.tiles import by_tiles
 
 
 @dataclass(eq=False, repr=False)
@@ -108,10 +108,10 @@ class PCA(ScaledMethod):
         if earlier is not None:
             problem = replace(problem, feature_weights=self.feature_weights_)
         # Rows that are too few for the components so far may matter once more have come.
-        exact = rows <= data.shape[1] or (earlier is not None and earlier.rung == QR)
+        exact = rows <= data.shape[1] or (earlier is not None and earlier.precision == QR)
         with using(footprint=covariance.footprint(data, problem)):
             if "components_" in self.state or not self._hold_back(data, earlier, problem):
-                axes = covariance.climb(data, problem, QR if exact else FLOAT64, earlier)
+                axes = covariance.escalate(data, problem, QR if exact else FLOAT64, earlier)
                 self._adopt(axes, problem, "covariance", report_rank=rows > data.shape[1])
         vars(self).pop("limits_", None)  # they were quantiles under the earlier components
         if earlier is None:
@@ -132,7 +132,7 @@ class PCA(ScaledMethod):
         for part in parts[1:]:
             first.check_same_input(part)
         union = cls.restore(first.parameters, first.state)
-        dtype = min((np.dtype(part.input_dtype_) for part in parts), key=_precision)
+        dtype = min((np.dtype(part.input_dtype_) for part in parts), key=_digits)
         shape = sum(part.n_rows_ for part in parts), first.n_features_in_
         wanted = first.n_components or "all"
         problem = Problem(wanted, first.standardize, first.feature_weights_, dtype, shape)
@@ -225,7 +225,7 @@ class PCA(ScaledMethod):
         )
 
     def _summary(self) -> Moments:
-        if self.summary_.rung == DIAGONAL:
+        if self.summary_.precision == DIAGONAL:
             raise InputError(
                 f"This model was fitted by the {self.solver_} solver, which keeps no covariance to "
                 "add to. Fit it with solver: covariance."
@@ -266,5 +266,5 @@ class PCA(ScaledMethod):
         return (axes.scores[:, :kept] * flips / lengths).astype(score_dtype(problem.dtype))
 
 
-def _precision(dtype: np.dtype) -> int:
+def _digits(dtype: np.dtype) -> int:
     return dtype.itemsize if dtype.kind == "f" else 6

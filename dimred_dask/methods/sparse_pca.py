@@ -5,16 +5,16 @@ from typing import Literal
 
 import numpy as np
 
-from dimred_dask.engine.dataset import Dataset
+from dimred_dask.engine.data.dataset import Dataset
 from dimred_dask.engine.runtime import notice
 from dimred_dask.methods.base import Plan
 from dimred_dask.methods.families.linear import InvertibleLinearMethod
 from dimred_dask.methods.parameters import Count, NonNegative
 from dimred_dask.methods.pca import PCA
 from dimred_dask.methods.solvers.spectrum import Eigenbasis, spectrum_of, spectrum_plan
-from dimred_dask.numerics.eigen import signs
-from dimred_dask.numerics.greedy import greedy_columns
-from dimred_dask.numerics.sparse_loadings import sparse_loadings
+from dimred_dask.numerics.linalg.eigen import signs
+from dimred_dask.numerics.linalg.greedy import greedy_columns
+from dimred_dask.numerics.linalg.sparse_loadings import sparse_loadings
 
 
 @dataclass(eq=False, repr=False)

@@ -8,10 +8,10 @@ from typing import Self
 
 import numpy as np
 
-from dimred_dask.engine.dataset import Block
+from dimred_dask.engine.data.dataset import Block
+from dimred_dask.engine.execute.reduce import reduce
 from dimred_dask.engine.runtime import Footprint, using
-from dimred_dask.engine.verbs import reduce
-from dimred_dask.report.quantities import ROW, Extent, Quantity, Rows, Scale
+from dimred_dask.report.quantities import ROW, Extent, Quantity, Scale, ScoredRows
 
 FEW_ROWS = 8000
 """So few rows are drawn as dots, which need a finer grid than a picture of density does."""
@@ -67,7 +67,7 @@ class Survey:
         return Survey(clouds, tally if len(tally) <= MOST_LABELS else None)
 
 
-def survey(rows: Rows, extents: dict[Quantity, Extent], views: Sequence[View]) -> Survey:
+def survey(rows: ScoredRows, extents: dict[Quantity, Extent], views: Sequence[View]) -> Survey:
     """The second pass."""
     cells = FINE if rows.count <= FEW_ROWS else COARSE
 
@@ -82,7 +82,9 @@ def survey(rows: Rows, extents: dict[Quantity, Extent], views: Sequence[View]) -
         return reduce(rows.data, partial(_count, rows, scales), title="count the rows to draw")
 
 
-def _count(rows: Rows, scales: dict[View, tuple[Scale, Scale]], block: Block) -> Survey | None:
+def _count(
+    rows: ScoredRows, scales: dict[View, tuple[Scale, Scale]], block: Block
+) -> Survey | None:
     if not len(block.values):
         return None
     axes = {axis for view, (x, y) in scales.items() for axis in ((view.x, x), (view.y, y))}

@@ -13,7 +13,7 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize, to_hex, to_rgba, to_rgba_array
 from matplotlib.lines import Line2D
 
-from dimred_dask.pipeline.text import count
+from dimred_dask.pipeline.results.text import count
 from dimred_dask.report.clouds import MOST_LABELS, Survey
 from dimred_dask.report.style import GREY, literal, shown
 

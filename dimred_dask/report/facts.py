@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from dimred_dask.engine.budget import in_units
+from dimred_dask.engine.execute.budget import in_units
 from dimred_dask.methods import CLASS_NAMES
 from dimred_dask.pipeline.progress import duration
-from dimred_dask.pipeline.text import count
+from dimred_dask.pipeline.results.text import count
 from dimred_dask.report.loadings import Axis
 from dimred_dask.report.quantities import STATISTICS
 from dimred_dask.report.sections import Table, share_text

@@ -8,7 +8,7 @@ from matplotlib import colormaps, ticker
 from matplotlib.axes import Axes
 
 from dimred_dask.errors import InputError
-from dimred_dask.report.steps import Source, Step, step_at
+from dimred_dask.report.steps import ResultLike, Step, step_at
 from dimred_dask.report.style import BLUE, GREY, RED, axes, literal, shown
 
 MOST_BARS = 16
@@ -43,7 +43,7 @@ class Axis:
 
 
 @dataclass(frozen=True)
-class Features:
+class FeatureAxes:
     """What is known of the input of a step."""
 
     count: int
@@ -104,18 +104,18 @@ class Features:
 
 
 def plot_loadings(
-    result: Source, ax: Axes | None = None, component: int = 0, *, step: int = 0
+    result: ResultLike, ax: Axes | None = None, component: int = 0, *, step: int = 0
 ) -> Axes:
     """The weight of each input feature in one component (from 0) of a step."""
     chosen = step_at(result, step)
     if not chosen.has_loadings:
         raise InputError(f"{chosen.method} has no loadings: it is not linear in its features.")
     component = chosen.checked(component)
-    draw_loadings(ax := axes(ax), chosen, Features.of(chosen), component)
+    draw_loadings(ax := axes(ax), chosen, FeatureAxes.of(chosen), component)
     return ax
 
 
-def draw_loadings(ax: Axes, step: Step, features: Features, component: int) -> None:
+def draw_loadings(ax: Axes, step: Step, features: FeatureAxes, component: int) -> None:
     values, title = step.loadings(component), step.component_title(component)
     if features.form == "bars":
         _bars(ax, values, features)
@@ -126,7 +126,7 @@ def draw_loadings(ax: Axes, step: Step, features: Features, component: int) -> N
     ax.set_title(title, loc="left", **literal())
 
 
-def _bars(ax: Axes, values: np.ndarray, features: Features) -> None:
+def _bars(ax: Axes, values: np.ndarray, features: FeatureAxes) -> None:
     """All features in their order, or else the heaviest."""
     chosen = np.arange(len(values))
     if len(values) > MOST_BARS:
@@ -143,7 +143,7 @@ def _bars(ax: Axes, values: np.ndarray, features: Features) -> None:
     ax.spines["left"].set_visible(False)
 
 
-def _curve(ax: Axes, values: np.ndarray, features: Features) -> None:
+def _curve(ax: Axes, values: np.ndarray, features: FeatureAxes) -> None:
     """Of many features, the range of each group, so that no peak is lost."""
     positions = features.grid[0].positions if features.grid else None
     x = features.columns if positions is None else positions[features.columns]
@@ -163,7 +163,7 @@ def _curve(ax: Axes, values: np.ndarray, features: Features) -> None:
     ax.xaxis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 5], integer=positions is None))
 
 
-def _picture(ax: Axes, values: np.ndarray, features: Features) -> list[str]:
+def _picture(ax: Axes, values: np.ndarray, features: FeatureAxes) -> list[str]:
     """Draw the grid, or its heaviest slice, and say which slice that is."""
     plane = features.plane
     others = [axis for number, axis in enumerate(features.grid) if number not in plane]
@@ -195,7 +195,7 @@ def _picture(ax: Axes, values: np.ndarray, features: Features) -> list[str]:
     return [axis.name_at(int(index)) for axis, index in zip(others, at, strict=False)]
 
 
-def aspect(features: Features) -> float:
+def aspect(features: FeatureAxes) -> float:
     """Height over width: of square cells, or on a map of equal degrees."""
     north, east = (features.grid[number] for number in features.plane)
     ratio = north.size / east.size

@@ -7,20 +7,20 @@ from matplotlib import ticker
 from matplotlib.axes import Axes
 
 from dimred_dask.errors import InputError
-from dimred_dask.report.steps import Source, Spectrum, opened, step_at
+from dimred_dask.report.steps import ResultLike, Spectrum, opened, step_at
 from dimred_dask.report.style import BLUE, GREY, RED, axes, literal, percent, shown
 
 _MOST_BARS = 60
 
 
-def plot_scree(result: Source, ax: Axes | None = None, *, step: int = -1) -> Axes:
+def plot_scree(result: ResultLike, ax: Axes | None = None, *, step: int = -1) -> Axes:
     """The share of the variance, or the eigenvalue, of each component of a step."""
     spectrum, ax = _spectrum(result, step), axes(ax)
     draw_scree(ax, spectrum)
     return ax
 
 
-def plot_cumulative_variance(result: Source, ax: Axes | None = None, *, step: int = -1) -> Axes:
+def plot_cumulative_variance(result: ResultLike, ax: Axes | None = None, *, step: int = -1) -> Axes:
     """The share of the variance that the first components of a step reach together."""
     spectrum = _spectrum(result, step)
     if not spectrum.are_shares:
@@ -29,7 +29,7 @@ def plot_cumulative_variance(result: Source, ax: Axes | None = None, *, step: in
     return ax
 
 
-def plot_cross_validation(result: Source, ax: Axes | None = None) -> Axes:
+def plot_cross_validation(result: ResultLike, ax: Axes | None = None) -> Axes:
     """The held-out score of each candidate for `n_components`: its mean, and each fold's."""
     result = opened(result)
     if not (record := result.record.get("cross_validation")):
@@ -91,7 +91,7 @@ def _by_component(ax: Axes, count: int, x: str, y: str) -> None:
     ax.set_xticks(sorted({1, *(int(tick) for tick in ticks if 1 <= tick <= count)}))
 
 
-def _spectrum(result: Source, number: int) -> Spectrum:
+def _spectrum(result: ResultLike, number: int) -> Spectrum:
     step = step_at(result, number)
     if step.spectrum is None:
         raise InputError(f"{step.method} has no variance or eigenvalue for each component.")

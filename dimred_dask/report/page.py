@@ -7,7 +7,7 @@ from typing import Any
 from jinja2 import Environment, StrictUndefined
 
 from dimred_dask.errors import InputError
-from dimred_dask.pipeline.text import describe
+from dimred_dask.pipeline.results.text import describe
 from dimred_dask.report.facts import facts
 from dimred_dask.report.row_sections import row_sections
 from dimred_dask.report.sections import (
@@ -15,13 +15,13 @@ from dimred_dask.report.sections import (
     loading_sections,
     variance_sections,
 )
-from dimred_dask.report.steps import Source, opened, steps_of
+from dimred_dask.report.steps import ResultLike, opened, steps_of
 from dimred_dask.store.locations import Location, Place, locate
 from dimred_dask.store.result import Result, read_result
 
 
 def write_report(
-    store: Source, file: Place, *, storage_options: Mapping[str, Any] | None = None
+    store: ResultLike, file: Place, *, storage_options: Mapping[str, Any] | None = None
 ) -> Location:
     """Write one self-contained HTML page about a result or a saved model, and say where.
 

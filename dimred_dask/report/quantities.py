@@ -7,9 +7,9 @@ from typing import Self
 
 import numpy as np
 
-from dimred_dask.engine.dataset import Block, Dataset, is_present
+from dimred_dask.engine.data.dataset import Block, Dataset, is_present
+from dimred_dask.engine.execute.reduce import reduce
 from dimred_dask.engine.runtime import Footprint, using
-from dimred_dask.engine.verbs import reduce
 from dimred_dask.errors import InputError
 from dimred_dask.report.steps import steps_of
 from dimred_dask.store.arrays import StoredArray
@@ -104,7 +104,7 @@ class Extent:
 
 
 @dataclass(frozen=True)
-class Rows:
+class ScoredRows:
     """The rows of a result, less the dropped ones."""
 
     data: Dataset
@@ -155,15 +155,17 @@ class Rows:
             return reduce(self.data, each, _joined, title="find the ranges to draw") or {}
 
 
-def rows_in(result: Result) -> Rows:
-    if (rows := Rows.of(result)) is None:
+def rows_in(result: Result) -> ScoredRows:
+    if (rows := ScoredRows.of(result)) is None:
         raise InputError(
             f"{result.location} holds a model but no rows. Run its job with output.scores: true."
         )
     return rows
 
 
-def _measure(rows: Rows, quantities: list[Quantity], block: Block) -> dict[Quantity, Extent] | None:
+def _measure(
+    rows: ScoredRows, quantities: list[Quantity], block: Block
+) -> dict[Quantity, Extent] | None:
     if not len(block.values):
         return None
     found = {}

@@ -12,8 +12,8 @@ from matplotlib.colors import ListedColormap, LogNorm
 from dimred_dask.errors import InputError
 from dimred_dask.report.clouds import FEW_ROWS, FINE, Cloud, Survey, View, survey
 from dimred_dask.report.colours import Colours, colours_for
-from dimred_dask.report.quantities import ROW, STATISTICS, Quantity, Rows, rows_in
-from dimred_dask.report.steps import Source, Step, opened, steps_of
+from dimred_dask.report.quantities import ROW, STATISTICS, Quantity, ScoredRows, rows_in
+from dimred_dask.report.steps import ResultLike, Step, opened, steps_of
 from dimred_dask.report.style import BLUE, GREY, INK, RED, axes, literal, shown
 from dimred_dask.store.result import Result
 
@@ -22,7 +22,7 @@ _DENSITY = ListedColormap(colormaps["viridis"](np.linspace(0.12, 0.93, 128)))
 
 
 def plot_scores(
-    result: Source,
+    result: ResultLike,
     ax: Axes | None = None,
     components: Sequence[int] | None = None,
     *,
@@ -57,7 +57,7 @@ def plot_scores(
 
 
 def plot_limits(
-    result: Source,
+    result: ResultLike,
     ax: Axes | None = None,
     statistic: Literal["t2", "reconstruction_error", "both"] = "t2",
 ) -> Axes:
@@ -142,7 +142,7 @@ def draw_limits(ax: Axes, view: View, limits: dict[str, float]) -> None:
             line(limit, color=RED, linestyle="--", linewidth=1.2, label=f"limit {limit:.4g}")
 
 
-def _survey_of(rows: Rows, view: View) -> Survey:
+def _survey_of(rows: ScoredRows, view: View) -> Survey:
     if not (extents := rows.measure({view.x, view.y})):
         raise InputError("Every row of this result was dropped, so there is nothing to draw.")
     return survey(rows, extents, [view])

@@ -7,11 +7,11 @@ from functools import cached_property, partial
 import numpy as np
 from matplotlib.axes import Axes
 
-from dimred_dask.pipeline.text import count
+from dimred_dask.pipeline.results.text import count
 from dimred_dask.report.clouds import FEW_ROWS, Survey, View, survey
 from dimred_dask.report.colours import Colours
 from dimred_dask.report.facts import describe_rows
-from dimred_dask.report.quantities import ROW, STATISTICS, Extent, Quantity, Rows
+from dimred_dask.report.quantities import ROW, STATISTICS, Extent, Quantity, ScoredRows
 from dimred_dask.report.row_plots import (
     axis_title,
     draw_cloud,
@@ -34,7 +34,7 @@ _MEANINGS = {
 
 def row_sections(step: Step) -> tuple[list[Section], list[Section]]:
     """Those on the scores, and those on T² and Q, from two passes in all."""
-    rows = Rows.of(step.result)
+    rows = ScoredRows.of(step.result)
     if rows is None:
         return [], []
     extents = rows.measure([*range(min(rows.components, 4)), *rows.statistics])
@@ -47,7 +47,7 @@ def row_sections(step: Step) -> tuple[list[Section], list[Section]]:
 @dataclass(frozen=True)
 class _Drawer:
     step: Step
-    rows: Rows
+    rows: ScoredRows
     extents: dict[Quantity, Extent]
 
     @cached_property

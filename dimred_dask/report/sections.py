@@ -7,7 +7,7 @@ from functools import partial
 from markupsafe import Markup
 from matplotlib.axes import Axes
 
-from dimred_dask.pipeline.text import count
+from dimred_dask.pipeline.results.text import count
 from dimred_dask.report import loadings
 from dimred_dask.report.colours import Key
 from dimred_dask.report.model_plots import (
@@ -126,7 +126,7 @@ def cross_validation_sections(result: Result) -> Iterator[Section]:
 
 def loading_sections(steps: list[Step]) -> Iterator[Section]:
     for step in (step for step in _drawn(steps) if step.has_loadings):
-        features, of = loadings.Features.of(step), _of(step, steps)
+        features, of = loadings.FeatureAxes.of(step), _of(step, steps)
         lead, across, most, inches = _FORMS[features.form], 3, 6, 2.3
         if features.form == "bars":
             inches = 0.85 + 0.18 * min(features.count, loadings.MOST_BARS)

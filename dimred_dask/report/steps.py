@@ -15,9 +15,9 @@ from dimred_dask.models import read_model
 from dimred_dask.report.style import percent
 from dimred_dask.store.locations import Location
 from dimred_dask.store.result import Result, read_result
-from dimred_dask.store.trees import rebuild
+from dimred_dask.store.serialization import rebuild
 
-Source: TypeAlias = Any
+ResultLike: TypeAlias = Any
 """The path or URL of a result, or what `open_result` gives for it."""
 
 _SPECTRA = {"explained_variance": "variance", "eigenvalues": "eigenvalue"}
@@ -138,7 +138,7 @@ class Step:
         return shares
 
 
-def opened(source: Source) -> Result:
+def opened(source: ResultLike) -> Result:
     if isinstance(source, Result):
         return source
     place = getattr(source, "encoding", {}).get("location", source)
@@ -162,7 +162,7 @@ def steps_of(result: Result) -> list[Step]:
     return [Step(result, number) for number in range(len(result.record["methods"]))]
 
 
-def step_at(source: Source, number: int) -> Step:
+def step_at(source: ResultLike, number: int) -> Step:
     steps = steps_of(opened(source))
     if not -len(steps) <= number < len(steps):
         raise InputError(f"There is no step {number}: they are numbered 0 to {len(steps) - 1}.")

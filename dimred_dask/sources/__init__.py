@@ -1,6 +1,6 @@
 """Users' files as datasets. Each format is imported only when it is met."""
 
-from dimred_dask.sources.conforming import conform
+from dimred_dask.sources.apply_preprocessing import conform
 from dimred_dask.sources.opening import open_dataset, rows_from
 from dimred_dask.sources.preparation import Preparation
 from dimred_dask.sources.reading import zarr_matrix

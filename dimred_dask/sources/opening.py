@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from dimred_dask.engine.dataset import Column, Dataset
-from dimred_dask.engine.matrix import InMemory, Matrix
+from dimred_dask.engine.data.dataset import Column, Dataset
+from dimred_dask.engine.data.matrix import InMemory, Matrix
 from dimred_dask.engine.runtime import notice
 from dimred_dask.errors import InputError
-from dimred_dask.sources.choosing import choose, refit
+from dimred_dask.sources.fit_preprocessing import choose, refit
 from dimred_dask.sources.layout import joined_grids, some
 from dimred_dask.sources.options import Elsewhere, InputOptions
 from dimred_dask.sources.parts import ROLES, FileRows, Part, Provenance, Request
@@ -18,7 +18,7 @@ from dimred_dask.sources.preparation import Preparation
 from dimred_dask.sources.reading import read_parts, read_side
 from dimred_dask.sources.stacks import Stacked, StackedColumn
 from dimred_dask.sources.stages import prepared
-from dimred_dask.sources.views import Rows, RowsOfColumn, Runs, with_columns
+from dimred_dask.sources.views import RowsOfColumn, RowsView, Runs, with_columns
 
 
 def open_dataset(
@@ -119,7 +119,7 @@ def _in_range(part: Part) -> np.ndarray:
 
 
 def _with_rows(data: Dataset, runs: Runs) -> Dataset:
-    rows = Rows(data.matrix, runs)
+    rows = RowsView(data.matrix, runs)
     columns: dict[str, Any] = {
         role: RowsOfColumn(column, runs, rows.bands)
         for role in ROLES

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from dimred_dask.engine.dataset import Column
-from dimred_dask.engine.matrix import Matrix
+from dimred_dask.engine.data.dataset import Column
+from dimred_dask.engine.data.matrix import Matrix
 from dimred_dask.sources.layout import Grid, Layout
 from dimred_dask.sources.options import Elsewhere, InputOptions
 from dimred_dask.sources.preparation import Preparation

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dimred_dask.errors import InputError
-from dimred_dask.numerics.arrays import Array, namespace
+from dimred_dask.numerics.blocks.arrays import Array, namespace
 from dimred_dask.sources.layout import Layout
 
 

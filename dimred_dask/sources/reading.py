@@ -7,7 +7,7 @@ from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
-from dimred_dask.engine.matrix import Matrix
+from dimred_dask.engine.data.matrix import Matrix
 from dimred_dask.errors import InputError, RunError
 from dimred_dask.sources.files import EXAMPLE, Source, find
 from dimred_dask.sources.options import Elsewhere, InputOptions

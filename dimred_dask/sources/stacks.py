@@ -5,10 +5,10 @@ from functools import reduce
 
 import numpy as np
 
-from dimred_dask.engine.dataset import Column, Dataset
-from dimred_dask.engine.matrix import ALL, Matrix, overlaps, regular_edges
-from dimred_dask.numerics.arrays import Array, is_sparse
-from dimred_dask.numerics.tiles import stack
+from dimred_dask.engine.data.dataset import Column, Dataset
+from dimred_dask.engine.data.matrix import ALL, Matrix, overlaps, regular_edges
+from dimred_dask.numerics.blocks.arrays import Array, is_sparse
+from dimred_dask.numerics.blocks.tiles import stack
 from dimred_dask.store.arrays import TEXT, storable
 
 

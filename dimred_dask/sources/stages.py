@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from dimred_dask.engine.dataset import Block, Dataset, Stage, non_finite_error
-from dimred_dask.engine.verbs import reduce
+from dimred_dask.engine.data.dataset import Block, Dataset, Stage, non_finite_error
+from dimred_dask.engine.execute.reduce import reduce
 from dimred_dask.errors import InputError
-from dimred_dask.numerics.arrays import Array, beside, is_sparse, score_dtype
-from dimred_dask.numerics.finite import first_non_finite
+from dimred_dask.numerics.blocks.arrays import Array, beside, is_sparse, score_dtype
+from dimred_dask.numerics.blocks.finite import first_non_finite
 from dimred_dask.sources.preparation import Preparation
 from dimred_dask.sources.views import density_of_some, take_columns
 

@@ -5,12 +5,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from dimred_dask.engine.budget import peak_bytes, tasks_at_once
-from dimred_dask.engine.dataset import Dataset
-from dimred_dask.engine.matrix import ALL, Matrix
+from dimred_dask.engine.data.dataset import Dataset
+from dimred_dask.engine.data.matrix import ALL, Matrix
+from dimred_dask.engine.execute.budget import peak_bytes, tasks_at_once
+from dimred_dask.engine.execute.scratch import copying
+from dimred_dask.engine.execute.tasks import Region, Work
 from dimred_dask.engine.runtime import Footprint, current
-from dimred_dask.engine.scratch import copying
-from dimred_dask.engine.tasks import Region, Work
 
 Result = TypeVar("Result")
 

@@ -6,11 +6,11 @@ from typing import TypeAlias
 
 import numpy as np
 
-from dimred_dask.engine.dataset import BLOCK_BYTES, Column
-from dimred_dask.engine.matrix import ALL, Matrix, between, grouped_edges, overlaps
+from dimred_dask.engine.data.dataset import BLOCK_BYTES, Column
+from dimred_dask.engine.data.matrix import ALL, Matrix, between, grouped_edges, overlaps
 from dimred_dask.errors import InputError
-from dimred_dask.numerics.arrays import Array, is_sparse
-from dimred_dask.numerics.tiles import joined
+from dimred_dask.numerics.blocks.arrays import Array, is_sparse
+from dimred_dask.numerics.blocks.tiles import joined
 from dimred_dask.sources.layout import Layout
 
 Cover: TypeAlias = tuple[slice, slice | np.ndarray]
@@ -59,7 +59,7 @@ class Runs:
         )
 
 
-class Rows(_View):
+class RowsView(_View):
     def __init__(self, source: Matrix, runs: Runs) -> None:
         super().__init__(source)
         self.runs, self.shape = runs, (int(runs.edges[-1]), source.shape[1])

@@ -11,7 +11,7 @@ from typing import Any, Self
 import google_crc32c
 import numpy as np
 
-from dimred_dask.engine.matrix import ALL, Matrix, regular_edges, regular_overlaps
+from dimred_dask.engine.data.matrix import ALL, Matrix, regular_edges, regular_overlaps
 from dimred_dask.errors import InputError
 from dimred_dask.store.locations import Buffer, Location
 

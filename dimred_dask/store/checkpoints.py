@@ -10,7 +10,7 @@ import numpy as np
 from dimred_dask.engine.runtime import log
 from dimred_dask.store.arrays import decode, encode
 from dimred_dask.store.locations import Location
-from dimred_dask.store.trees import Arrays, flatten, rebuild
+from dimred_dask.store.serialization import Arrays, flatten, rebuild
 
 _BYTE = np.dtype(np.uint8)
 

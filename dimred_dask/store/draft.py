@@ -15,13 +15,13 @@ import numpy as np
 
 from dimred_dask import __version__
 from dimred_dask.errors import InputError, RunError
-from dimred_dask.numerics.tiles import spans
+from dimred_dask.numerics.blocks.tiles import spans
 from dimred_dask.store.arrays import DamageError, StoredArray, stored_dtype
 from dimred_dask.store.checkpoints import Checkpoints
 from dimred_dask.store.disk import PARTIAL
 from dimred_dask.store.remote import RefusedError
 from dimred_dask.store.result import METADATA, Result, digest, sealed
-from dimred_dask.store.trees import Arrays, flatten
+from dimred_dask.store.serialization import Arrays, flatten
 from dimred_dask.store.workspace import Workspace, as_json
 
 _CHUNK_BYTES = 16 << 20

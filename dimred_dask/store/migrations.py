@@ -61,7 +61,9 @@ def upgraded_step(step: dict[str, Any], version: int) -> dict[str, Any]:
 
 
 def _with_radii(fitted: dict[str, Any]) -> dict[str, Any]:
-    from dimred_dask.numerics.coverage import radii_of  # it loads SciPy, which most jobs do not
+    from dimred_dask.numerics.manifold.coverage import (
+        radii_of,  # it loads SciPy, which most jobs do not
+    )
 
     return fitted | {"radii": radii_of(fitted["sample"].among_themselves(fitted["n_neighbors"]))}
 

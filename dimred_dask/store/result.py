@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from dimred_dask.engine.dataset import Dataset
+from dimred_dask.engine.data.dataset import Dataset
 from dimred_dask.errors import InputError, NewerFormatError, RunError
 from dimred_dask.store.arrays import DamageError, StoredArray, StoredMatrix
 from dimred_dask.store.locations import Entry, Location, Place, locate
 from dimred_dask.store.migrations import FORMAT_VERSION
-from dimred_dask.store.trees import rebuild
+from dimred_dask.store.serialization import rebuild
 
 METADATA = "zarr.json"
 _MOST_CHUNKS = 1 << 27

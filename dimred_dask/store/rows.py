@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from dimred_dask.engine.dataset import Block, Dataset
+from dimred_dask.engine.data.dataset import Block, Dataset
+from dimred_dask.engine.execute.reduce import reduce
+from dimred_dask.engine.execute.tasks import active_client
 from dimred_dask.engine.runtime import current, using
-from dimred_dask.engine.tasks import active_client
-from dimred_dask.engine.verbs import reduce
-from dimred_dask.numerics.classes import add_by_key
-from dimred_dask.numerics.tiles import spans
+from dimred_dask.numerics.blocks.tiles import spans
+from dimred_dask.numerics.summaries.classes import add_by_key
 from dimred_dask.store.arrays import StoredArray, storable
 from dimred_dask.store.checkpoints import Checkpoints
 from dimred_dask.store.draft import Draft
@@ -95,7 +95,7 @@ class _Writer:
         return Written(max(left.stop, right.stop), pieces, add_by_key(left.counts, right.counts))
 
 
-class _Vouching:
+class DurableCheckpoints:
     """Checkpoints that are saved only once their chunks are durable, and believed only if so."""
 
     def __init__(
@@ -144,7 +144,7 @@ def write_rows(
     # This process cannot flush what another node has written.
     on_cluster = active_client() is not None
     writer = _Writer(arrays, produce, offset, tile, draft.space.lock.fence, on_cluster)
-    checkpoints = _Vouching(draft, phase, arrays, offset)
+    checkpoints = DurableCheckpoints(draft, phase, arrays, offset)
     with using(checkpoints=checkpoints, passes=[]) as runtime:
         written = reduce(data, writer.write, writer.merge, title="project and write")
     current().passes.extend(runtime.passes)

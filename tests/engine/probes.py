@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import numpy as np
 import psutil
 
-from dimred_dask.engine.matrix import ALL, Matrix, regular_edges
+from dimred_dask.engine.data.matrix import ALL, Matrix, regular_edges
 from dimred_dask.errors import InputError
 
 

@@ -13,7 +13,7 @@ import psutil
 import pytest
 from pydantic import ValidationError
 
-from dimred_dask.engine.cluster import ClusterSpec, close_all, connect
+from dimred_dask.engine.cluster.connecting import ClusterSpec, close_all, connect
 from dimred_dask.errors import InputError, RunError
 from tests.engine.probes import listeners, their_cluster
 from tests.services import free_ports
@@ -63,7 +63,7 @@ def test_paths_are_taken_from_the_configs_folder(tmp_path):
 def test_threads_import_no_dask():
     script = """if True:
         import sys
-        from dimred_dask.engine.cluster import connect
+        from dimred_dask.engine.cluster.connecting import connect
         with connect("threads") as client:
             print(client, {"dask", "distributed"} & set(sys.modules))"""
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "None set()\n"

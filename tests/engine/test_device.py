@@ -11,9 +11,9 @@ import zarr
 from scipy import sparse
 
 from dimred_dask import PCA, InputError, KernelPCA, computing_on, load, open_dataset, run
-from dimred_dask.engine import device
+from dimred_dask.engine.execute import device
 from dimred_dask.engine.runtime import using
-from dimred_dask.numerics.moments import moments_of
+from dimred_dask.numerics.summaries.moments import moments_of
 from tests.oracles import assert_promise, decaying, nystrom_variances, with_spectrum
 
 gpu = pytest.mark.skipif(not find_spec("cupy"), reason="CuPy is not installed")

@@ -11,12 +11,12 @@ import dask_jobqueue
 import pytest
 from pydantic import ValidationError
 
-from dimred_dask.engine.cluster import connect
-from dimred_dask.engine.dataset import Dataset
-from dimred_dask.engine.queues import QUEUES, Queue, cluster_options
+from dimred_dask.engine.cluster.connecting import connect
+from dimred_dask.engine.cluster.queues import QUEUES, Queue, cluster_options
+from dimred_dask.engine.data.dataset import Dataset
+from dimred_dask.engine.execute.reduce import reduce
 from dimred_dask.engine.resources import usable_cores, usable_memory
 from dimred_dask.engine.runtime import using
-from dimred_dask.engine.verbs import reduce
 from dimred_dask.errors import InputError, RunError
 from tests.engine import probes
 from tests.services import eventually
@@ -142,7 +142,7 @@ def test_slurm_jobs_that_never_start_are_cancelled(slurm):
 
 
 def test_sigterm_cancels_slurm_jobs(slurm):
-    script = f"from dimred_dask.engine.cluster import connect\nwith connect({held(slurm)}, 2): pass"
+    script = f"from {connect.__module__} import connect\nwith connect({held(slurm)}, 2): pass"
     with subprocess.Popen([sys.executable, "-c", script]) as driver:
         try:
             eventually(lambda: slurm.jobs().count("PENDING") == 2, "two jobs")

@@ -9,12 +9,12 @@ import distributed
 import numpy as np
 import pytest
 
-from dimred_dask.engine.cluster import connect
-from dimred_dask.engine.dataset import Dataset
-from dimred_dask.engine.lazy import DaskMatrix
-from dimred_dask.engine.remote import on_cluster
+from dimred_dask.engine.cluster.connecting import connect
+from dimred_dask.engine.data.dataset import Dataset
+from dimred_dask.engine.execute.reduce import reduce
+from dimred_dask.engine.execute.remote import on_cluster
+from dimred_dask.engine.passes.dask_array import DaskMatrix
 from dimred_dask.engine.runtime import Footprint, using
-from dimred_dask.engine.verbs import reduce
 from dimred_dask.errors import InputError, RunError
 from tests.engine import probes
 from tests.engine.probes import their_cluster

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 import pytest
 from distributed import Security
 
-from dimred_dask.engine import tls
+from dimred_dask.engine.cluster import tls
 
 
 def test_a_broken_connection_leaves_the_others_alone():

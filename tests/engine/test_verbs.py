@@ -8,14 +8,15 @@ import pytest
 from scipy import sparse
 
 from dimred_dask import PCA, InputError, KernelPCA
-from dimred_dask.engine import budget, holding, scratch, tasks
-from dimred_dask.engine.dataset import Dataset
-from dimred_dask.engine.lazy import DaskMatrix
-from dimred_dask.engine.matrix import ALL, InMemory, regular_edges
-from dimred_dask.engine.remembering import remembering
+from dimred_dask.engine.data.dataset import Dataset
+from dimred_dask.engine.data.matrix import ALL, InMemory, regular_edges
+from dimred_dask.engine.execute import budget, scratch, tasks
+from dimred_dask.engine.execute.reduce import collect, reduce
+from dimred_dask.engine.passes import holding
+from dimred_dask.engine.passes.dask_array import DaskMatrix
+from dimred_dask.engine.passes.remembering import remembering
+from dimred_dask.engine.passes.sampling import sample
 from dimred_dask.engine.runtime import Footprint, Pass, using
-from dimred_dask.engine.sampling import sample
-from dimred_dask.engine.verbs import collect, reduce
 from tests.oracles import assert_promise, decaying
 
 ROWS = decaying((9000, 12), dtype=np.float32, offset=4)
@@ -111,8 +112,8 @@ def test_a_dask_array_chunked_by_column_goes_through_scratch(monkeypatch):
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
 @pytest.mark.parametrize("solver", ["gram", "krylov"])
 def test_wide_data_with_rows_left_out(form, solver, monkeypatch):
-    monkeypatch.setattr("dimred_dask.engine.dataset._FEWEST_ROWS", 1)
-    monkeypatch.setattr("dimred_dask.engine.columns.BLOCK_BYTES", 20_000)
+    monkeypatch.setattr("dimred_dask.engine.data.dataset._FEWEST_ROWS", 1)
+    monkeypatch.setattr("dimred_dask.engine.passes.columns.BLOCK_BYTES", 20_000)
     rows = decaying((90, 400), offset=1)
     model = PCA(3, solver=solver)
     scores = collect(model.learn(Dataset(Stored(form(rows), (20, 400))).where(every_third)))

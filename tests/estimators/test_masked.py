@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from dimred_dask import LDA, PCA, InputError, open_dataset
-from dimred_dask.engine import lazy
+from dimred_dask.engine.passes import dask_array as lazy
 
 CELLS = np.random.default_rng(0).integers(0, 100, size=(60, 4))
 MASK = np.zeros(CELLS.shape, bool)

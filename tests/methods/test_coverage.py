@@ -15,9 +15,9 @@ from scipy.stats import spearmanr
 from sklearn.datasets import make_swiss_roll
 
 from dimred_dask import LLE, InputError, Isomap, load, open_dataset, save
-from dimred_dask.engine.dataset import Block
-from dimred_dask.engine.distinct import distinct_of
-from dimred_dask.numerics.keys import row_hashes, row_keys
+from dimred_dask.engine.data.dataset import Block
+from dimred_dask.engine.passes.distinct import distinct_of
+from dimred_dask.numerics.blocks.keys import row_hashes, row_keys
 
 ROLL, ANGLE = make_swiss_roll(40_000, random_state=0)
 both = pytest.mark.parametrize("kind", [Isomap, LLE])

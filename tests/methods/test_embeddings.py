@@ -11,9 +11,9 @@ from sklearn.datasets import make_swiss_roll
 from sklearn.utils.estimator_checks import check_estimator
 
 from dimred_dask import ICA, LLE, MDS, Isomap, KernelICA, load, open_dataset, run, save
-from dimred_dask.engine import holding
+from dimred_dask.engine.execute.reduce import collect
+from dimred_dask.engine.passes import holding
 from dimred_dask.engine.runtime import using
-from dimred_dask.engine.verbs import collect
 from tests.oracles import cuts, sparse_blocks
 
 ROWS = make_swiss_roll(4500, random_state=0)[0]  # enough for three blocks

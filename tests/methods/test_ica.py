@@ -9,7 +9,7 @@ from sklearn import decomposition
 from sklearn.datasets import make_moons
 
 from dimred_dask import ICA, PCA, InputError, KernelICA, KernelPCA
-from dimred_dask.engine import holding
+from dimred_dask.engine.passes import holding
 
 RANDOM = np.random.default_rng(0)
 SOURCES = np.c_[

@@ -125,7 +125,7 @@ def test_pivoted_landmarks_find_rare_clusters_in_a_sorted_file():
 
 @pytest.mark.parametrize("landmarks", ["pivoted", "uniform"])
 def test_chunking_does_not_matter(landmarks, monkeypatch):
-    monkeypatch.setattr("dimred_dask.engine.dataset._FEWEST_ROWS", 1)
+    monkeypatch.setattr("dimred_dask.engine.data.dataset._FEWEST_ROWS", 1)
     model = KernelPCA(3, n_landmarks=50, landmarks=landmarks)
     small, large = (model.fit_transform(da.from_array(ROWS, (n, 6))).compute() for n in (7, 101))
     np.testing.assert_allclose(small, large, atol=1e-10)

@@ -19,7 +19,7 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from dimred_dask import LDA, InputError, merge
 from dimred_dask.engine.runtime import using
 from dimred_dask.methods import lda
-from dimred_dask.numerics.arrays import is_sparse
+from dimred_dask.numerics.blocks.arrays import is_sparse
 from tests.oracles import assert_same_columns, classes, cuts
 
 IRIS, SPECIES = load_iris(return_X_y=True)

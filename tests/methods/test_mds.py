@@ -13,7 +13,7 @@ from scipy.spatial.distance import cdist, pdist, squareform
 from sklearn.base import clone
 
 from dimred_dask import MDS, InputError, open_dataset, run
-from dimred_dask.numerics.distances import Metric
+from dimred_dask.numerics.manifold.distances import Metric
 from tests.jobs import job, shard
 from tests.oracles import decaying, svd_variances
 

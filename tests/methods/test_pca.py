@@ -117,7 +117,7 @@ def test_parts_that_lie_far_apart_merge_into_the_fit_of_their_union(monkeypatch,
     rows = np.random.default_rng(0).standard_normal((27_000, 40)) * np.geomspace(3, 1, 40)
     rows = (rows + apart * (np.arange(27_000) // 9000 == 1)[:, None]).astype(dtype)
     one, two, three = (PCA(5).fit(part) for part in np.split(rows, 3))
-    assert one.summary_.rung == dtype.__name__
+    assert one.summary_.precision == dtype.__name__
     for union in (merge(one, two, three), merge(merge(one, two), three)):
         assert union.n_components_ == 5
         assert_scores_promise(union, rows, union.transform(rows))

@@ -1,4 +1,4 @@
-"""The accuracy promise, for every solver and every rung of the ladder."""
+"""The accuracy promise, for every solver and every precision of the ladder."""
 
 from unittest.mock import patch
 
@@ -11,7 +11,7 @@ from scipy import sparse
 from sklearn.datasets import load_wine
 
 from dimred_dask import PCA, InputError
-from dimred_dask.engine import lazy
+from dimred_dask.engine.passes import dask_array as lazy
 from dimred_dask.engine.runtime import using
 from dimred_dask.methods.solvers import covariance, krylov
 from tests.oracles import assert_promise, centred, cuts, decaying, sparse_blocks, with_spectrum
@@ -24,7 +24,7 @@ CROSS = np.array([[3, -3], [-3, 3], [1, 1], [-1, -1]])
 def small_blocks_and_float32_for_small_data(monkeypatch):
     monkeypatch.setattr(covariance, "_WORTH_A_PILOT", 0)
     monkeypatch.setattr(covariance, "_PILOT_ROWS", 64)
-    monkeypatch.setattr("dimred_dask.engine.dataset._FEWEST_ROWS", 1)
+    monkeypatch.setattr("dimred_dask.engine.data.dataset._FEWEST_ROWS", 1)
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
@@ -118,7 +118,7 @@ def test_the_float32_rung_on_data_that_rounds_one_way(kind):
         ),
     }[kind]().astype(np.float32)
     model = PCA(3).fit(rows)
-    assert model.summary_.rung == "float32"
+    assert model.summary_.precision == "float32"
     assert_promise(model, rows)
 
 

@@ -22,7 +22,7 @@ SOLVERS = ["covariance", "gram", "krylov"]
 def small_blocks_and_float32_for_small_data(monkeypatch):
     monkeypatch.setattr(covariance, "_WORTH_A_PILOT", 0)
     monkeypatch.setattr(covariance, "_PILOT_ROWS", 64)
-    monkeypatch.setattr("dimred_dask.engine.dataset._FEWEST_ROWS", 64)
+    monkeypatch.setattr("dimred_dask.engine.data.dataset._FEWEST_ROWS", 64)
 
 
 @st.composite
@@ -122,7 +122,9 @@ def test_the_methods_that_build_on_pca_beside_a_column_of_times():
     rows = spoilt("times", (900, 1200), np.float64)
     left, singular, _ = np.linalg.svd(centred(rows), full_matrices=False)
     assert PCA(5).fit(rows).solver_ == "krylov"
-    assert_same_columns(MDS(5, n_landmarks=20).fit_transform(rows), left[:, :5] * singular[:5], 1e-3)
+    assert_same_columns(
+        MDS(5, n_landmarks=20).fit_transform(rows), left[:, :5] * singular[:5], 1e-3
+    )
     sources = ICA(5, max_iter=5).fit_transform(rows)
     np.testing.assert_allclose(np.cov(sources.T, ddof=0), np.eye(5), atol=1e-6)
     rebuilt = LFA(5).fit(rows).explained_variance_.sum()

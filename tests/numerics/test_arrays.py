@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from dimred_dask.numerics.arrays import converted, halves_are_finite
-from dimred_dask.numerics.centring import rebuilt, shifted
-from dimred_dask.numerics.tiles import joined
+from dimred_dask.numerics.blocks.arrays import converted, halves_are_finite
+from dimred_dask.numerics.blocks.tiles import joined
+from dimred_dask.numerics.summaries.centring import rebuilt, shifted
 
 HALVES = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from dimred_dask.numerics.eigen import signs, top_eigenpairs
+from dimred_dask.numerics.linalg.eigen import signs, top_eigenpairs
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
-from dimred_dask.numerics import moments
-from dimred_dask.numerics.moments import DIAGONAL, FLOAT32, FLOAT64, QR, moments_of
+from dimred_dask.numerics.summaries import moments
+from dimred_dask.numerics.summaries.moments import DIAGONAL, FLOAT32, FLOAT64, QR, moments_of
 from tests.oracles import centred, cuts
 
 ROWS = np.random.default_rng(0).standard_normal((60, 5)) * [1, 1e3, 1e-3, 1, 1] + [0, 0, 0, 1e9, -7]
@@ -16,7 +16,9 @@ ROWS = np.random.default_rng(0).standard_normal((60, 5)) * [1, 1e3, 1e-3, 1, 1] 
 @given(cuts(60), st.randoms(use_true_random=False), st.data())
 def test_any_blocks_and_rungs_in_any_merge_order(lengths, random, data):
     blocks = np.split(ROWS, np.cumsum(lengths)[:-1])
-    parts = [moments_of(block, rung=data.draw(st.sampled_from([FLOAT64, QR]))) for block in blocks]
+    parts = [
+        moments_of(block, precision=data.draw(st.sampled_from([FLOAT64, QR]))) for block in blocks
+    ]
     parts = [part for part in parts if part is not None]
     while len(parts) > 1:
         random.shuffle(parts)
@@ -28,18 +30,18 @@ def test_any_blocks_and_rungs_in_any_merge_order(lengths, random, data):
     np.testing.assert_allclose(parts[0].mean, ROWS.mean(axis=0), rtol=1e-13)
 
 
-@pytest.mark.parametrize("rung", [FLOAT32, FLOAT64, QR, DIAGONAL])
+@pytest.mark.parametrize("precision", [FLOAT32, FLOAT64, QR, DIAGONAL])
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
-def test_a_weight_counts_a_row_that_many_times(rung, form):
+def test_a_weight_counts_a_row_that_many_times(precision, form):
     random = np.random.default_rng(1)
     rows = random.standard_normal((200, 40)) * (random.random((200, 40)) < 0.05)
     rows[:, 0] = 1e4 + random.standard_normal(200)
     weights = random.integers(0, 4, 200)
-    found = moments_of(form(rows), weights.astype(float), rung)
+    found = moments_of(form(rows), weights.astype(float), precision)
     repeated = centred(np.repeat(rows, weights, axis=0))
-    tolerance = 1e-5 if rung == FLOAT32 else 1e-12
+    tolerance = 1e-5 if precision == FLOAT32 else 1e-12
     np.testing.assert_allclose(found.squares, (repeated**2).sum(axis=0), rtol=tolerance)
-    if rung != DIAGONAL:
+    if precision != DIAGONAL:
         np.testing.assert_allclose(found.scatter, repeated.T @ repeated, atol=300 * tolerance)
 
 
@@ -53,7 +55,7 @@ def test_billions_of_rows_merge_without_overflow():
 def test_float32_products_neither_overflow_nor_vanish(scale):
     rows = (np.random.default_rng(2).standard_normal((500, 3)) * [1, scale, 1]).astype(np.float32)
     exact = (centred(rows) ** 2).sum(axis=0)
-    np.testing.assert_allclose(moments_of(rows, rung=FLOAT32).squares, exact, rtol=1e-5)
+    np.testing.assert_allclose(moments_of(rows, precision=FLOAT32).squares, exact, rtol=1e-5)
 
 
 @pytest.mark.parametrize("order", "CF")
@@ -62,7 +64,7 @@ def test_tall_narrow_tiles_keep_their_float32_sums_short(rows, order):
     values = np.resize(
         np.float32([[0.1, 1.3, 0.7], [-0.7, 0.9, -0.3], [0.3, 1.1, -0.1]]), (rows, 3)
     )
-    found = moments_of(values.copy(order), rung=FLOAT32)
+    found = moments_of(values.copy(order), precision=FLOAT32)
     np.testing.assert_allclose(found.scatter, centred(values).T @ centred(values), rtol=2e-5)
 
 
@@ -71,5 +73,5 @@ def test_spikes_that_mislead_the_shift_cost_no_accuracy(misled):
     values = np.random.default_rng(0).standard_normal((128_000, 2)).astype(np.float32)
     looked_at = moments._spread_rows(len(values), None, FLOAT32)
     values[slice(None, None, 1000) if misled == "by a period" else looked_at] = 1000.1
-    found = moments_of(values, rung=FLOAT32)
+    found = moments_of(values, precision=FLOAT32)
     np.testing.assert_allclose(found.scatter, centred(values).T @ centred(values), rtol=5e-6)

@@ -8,8 +8,8 @@ from scipy import sparse
 from scipy.sparse.csgraph import floyd_warshall
 from scipy.spatial.distance import cdist
 
-from dimred_dask.numerics.geodesics import geodesics
-from dimred_dask.numerics.neighbours import NeighbourIndex, graph_of
+from dimred_dask.numerics.manifold.geodesics import geodesics
+from dimred_dask.numerics.manifold.neighbours import NeighbourIndex, graph_of
 
 forms = st.sampled_from([np.asarray, sparse.csr_array])
 

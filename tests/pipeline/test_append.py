@@ -7,7 +7,7 @@ import xarray
 import zarr
 
 from dimred_dask import InputError, RunError, load, open_result, run
-from dimred_dask.pipeline import ledger
+from dimred_dask.pipeline.running import ledger
 from tests import jobs
 from tests.jobs import files_in, job, shard, stored, svd_scores
 

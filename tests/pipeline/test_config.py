@@ -9,9 +9,9 @@ import pytest
 
 import dimred_dask
 from dimred_dask import InputError
-from dimred_dask.pipeline import document
-from dimred_dask.pipeline.config import load_config
-from dimred_dask.pipeline.schema import config_schema
+from dimred_dask.pipeline.config import document
+from dimred_dask.pipeline.config.schema import config_schema
+from dimred_dask.pipeline.config.sections import load_config
 from tests import jobs
 
 CONFIG = """\
@@ -145,7 +145,7 @@ ALIASES = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" f
 def test_a_config_past_the_limits_is_refused_under_a_memory_cap(tmp_path, text, message):
     (tmp_path / "job.yaml").write_text(text)
     script = """if True:
-        import resource, psutil, dimred_dask.pipeline.job
+        import resource, psutil, dimred_dask.pipeline.running.job
         from dimred_dask.cli import main
         cap = psutil.Process().memory_info().vms + (200 << 20)
         resource.setrlimit(resource.RLIMIT_AS, (cap, cap))

@@ -22,10 +22,10 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from dimred_dask import LDA, PCA, InputError, KernelPCA, SparsePCA, cross_validate, open_dataset
-from dimred_dask.engine.dataset import Block, Dataset
-from dimred_dask.engine.matrix import InMemory
+from dimred_dask.engine.data.dataset import Block, Dataset
+from dimred_dask.engine.data.matrix import InMemory
 from dimred_dask.engine.runtime import using
-from dimred_dask.numerics.keys import row_keys
+from dimred_dask.numerics.blocks.keys import row_keys
 from dimred_dask.pipeline.cross_validation import incremental
 from dimred_dask.pipeline.cross_validation.folds import Folds
 from tests.jobs import dimred
@@ -86,7 +86,7 @@ def test_one_pass_fits_every_fold_and_one_scores_every_candidate(model, passes, 
 
 
 @pytest.mark.parametrize("learner", TARGETS)
-@pytest.mark.parametrize("gamma", [2e-3, 1e-6])  # the second takes the whitened rung
+@pytest.mark.parametrize("gamma", [2e-3, 1e-6])  # the second takes the whitened precision
 def test_kernel_pca_shares_a_kernel_made_from_rows_that_are_never_held_out(learner, gamma):
     reserved = row_keys(np.arange(600), 0).argsort()[:150]
     landmarks, numbers, targets = ROWS[reserved[:20]], folds_of(600), TARGETS[learner]

@@ -6,7 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from dimred_dask import InputError, run
-from dimred_dask.pipeline.export import export
+from dimred_dask.pipeline.results.export import export
 from dimred_dask.store.locations import locate
 from tests.jobs import dimred, job, rows, stored
 from tests.sources.helpers import lists, parquet

@@ -6,7 +6,7 @@ import zarr
 from distributed import WorkerPlugin
 
 from dimred_dask import run
-from dimred_dask.engine.cluster import connect
+from dimred_dask.engine.cluster.connecting import connect
 from tests.engine import probes
 
 STEPS = [

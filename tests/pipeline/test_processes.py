@@ -16,7 +16,7 @@ import pytest
 import zarr
 
 from dimred_dask import run
-from dimred_dask.pipeline.plan import plan_job
+from dimred_dask.pipeline.planning.plan import plan_job
 from tests import jobs
 from tests.services import eventually
 
@@ -24,8 +24,8 @@ STEPS = [{"method": "pca", "n_components": k} for k in (5, 3)]
 STALLING = """if True:
     import itertools, pathlib, sys, time
     from dimred_dask.cli import main
-    from dimred_dask.engine.dataset import Dataset
-    from dimred_dask.engine.matrix import Matrix
+    from dimred_dask.engine.data.dataset import Dataset
+    from dimred_dask.engine.data.matrix import Matrix
     from dimred_dask.engine.runtime import current, using
 
     seconds, title, block = float(sys.argv[1]), sys.argv[2], Dataset.block

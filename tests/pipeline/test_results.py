@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from dimred_dask import PCA, InputError, open_result, run, save
-from dimred_dask.pipeline import results
+from dimred_dask.pipeline.results import opening as results
 from tests.jobs import job, rows, svd_scores
 from tests.sources.helpers import normal, ocean, saved, wet
 

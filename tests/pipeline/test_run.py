@@ -8,7 +8,7 @@ import zarr
 from sklearn import decomposition
 
 from dimred_dask import InputError, RunError, load, run
-from dimred_dask.pipeline import building
+from dimred_dask.pipeline.running import building
 from dimred_dask.store import rows
 from tests import jobs
 from tests.jobs import files_in, job, shard, stored, svd_scores

@@ -12,7 +12,7 @@ from dimred_dask.engine.runtime import using
 from dimred_dask.report import clouds
 from dimred_dask.report.clouds import View, survey
 from dimred_dask.report.colours import colours_for
-from dimred_dask.report.quantities import ROW, Rows, Scale
+from dimred_dask.report.quantities import ROW, ScoredRows, Scale
 from dimred_dask.store.result import read_result
 from tests.report.results import normal, pca, result_of
 
@@ -31,7 +31,7 @@ def path(tmp_path_factory):
 
 
 def surveyed(path):
-    rows = Rows.of(read_result(path))
+    rows = ScoredRows.of(read_result(path))
     assert len(rows.data.spans) > 4
     extents = rows.measure([0, 1, "t2"])
     return extents, survey(rows, extents, [PAIR, CHART])

@@ -6,8 +6,8 @@ import pyarrow.parquet as pq
 import xarray as xr
 
 from dimred_dask import open_dataset
-from dimred_dask.engine.verbs import stream
-from dimred_dask.numerics.arrays import dense
+from dimred_dask.engine.execute.reduce import stream
+from dimred_dask.numerics.blocks.arrays import dense
 
 
 def values_of(data):

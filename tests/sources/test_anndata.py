@@ -8,8 +8,8 @@ import pytest
 from scipy import sparse
 
 from dimred_dask import PCA, InputError, open_dataset
-from dimred_dask.engine import scratch
-from dimred_dask.engine.verbs import stream
+from dimred_dask.engine.execute import scratch
+from dimred_dask.engine.execute.reduce import stream
 from tests.sources.helpers import read, values_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -58,7 +58,7 @@ def test_a_large_csc_matrix_is_turned_on_scratch(tmp_path, monkeypatch):
     monkeypatch.setattr(scratch, "BLOCK_BYTES", 200)
     cells(sparse.csc_matrix).write_h5ad(tmp_path / "x.h5ad")
     data = open_dataset(tmp_path / "x.h5ad", variable="counts", **OPTIONS)
-    assert scratch.is_awkward(data)
+    assert scratch.needs_rechunk(data)
     np.testing.assert_allclose(values_of(data), LOGGED, rtol=1e-6)
 
 

@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dimred_dask import InputError, RunError, open_dataset
-from dimred_dask.engine.matrix import InMemory
+from dimred_dask.engine.data.matrix import InMemory
 from dimred_dask.sources import rows_from, views
-from dimred_dask.sources.cubes import raw
 from dimred_dask.sources.files import list_files
+from dimred_dask.sources.ndarrays import raw
 from dimred_dask.sources.stacks import Stacked
 from tests.sources.helpers import normal, read, saved, values_of
 

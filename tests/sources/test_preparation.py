@@ -4,9 +4,9 @@ import pytest
 from scipy import sparse
 
 from dimred_dask import PCA, InputError, load, open_dataset, save
-from dimred_dask.engine.dataset import Dataset
-from dimred_dask.engine.matrix import InMemory
-from dimred_dask.engine.verbs import stream
+from dimred_dask.engine.data.dataset import Dataset
+from dimred_dask.engine.data.matrix import InMemory
+from dimred_dask.engine.execute.reduce import stream
 from dimred_dask.sources import Preparation, conform, in_input_units
 from tests.oracles import svd_variances
 from tests.sources.helpers import normal, parquet, read, saved, values_of

@@ -9,8 +9,8 @@ import pyarrow as pa
 import pytest
 
 from dimred_dask import InputError, open_dataset
-from dimred_dask.engine.budget import BASELINE
-from dimred_dask.pipeline.plan import plan_job
+from dimred_dask.engine.execute.budget import BASELINE
+from dimred_dask.pipeline.planning.plan import plan_job
 from dimred_dask.sources.formats import text as reader
 from tests.sources.helpers import normal, read, values_of
 

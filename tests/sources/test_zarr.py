@@ -9,8 +9,8 @@ from zarr.codecs import BloscCodec, BytesCodec, Crc32cCodec, GzipCodec, Transpos
 from dimred_dask import InputError, open_dataset
 from dimred_dask.engine.runtime import using
 from dimred_dask.sources import zarr_matrix
-from dimred_dask.sources.cubes import arrays, chunked, codecs
 from dimred_dask.sources.formats.zarr import DirectArray, LibraryArray
+from dimred_dask.sources.ndarrays import arrays, chunked, codecs
 from tests.sources.helpers import normal, read, values_of
 
 V2 = [None, numcodecs.Zstd(), numcodecs.Blosc(shuffle=2), numcodecs.GZip(), numcodecs.Zlib()]

@@ -13,7 +13,7 @@ from obstore.store import MemoryStore
 from dimred_dask import RunError, run
 from dimred_dask.engine.runtime import using
 from dimred_dask.models import read_model
-from dimred_dask.pipeline.config import load_config
+from dimred_dask.pipeline.config.sections import load_config
 from dimred_dask.store import disk, locks, remote, rows, workspace
 from dimred_dask.store.locations import locate
 from dimred_dask.store.result import find_result

@@ -5,8 +5,8 @@ import zarr
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dimred_dask.engine.dataset import Dataset
-from dimred_dask.engine.matrix import InMemory
+from dimred_dask.engine.data.dataset import Dataset
+from dimred_dask.engine.data.matrix import InMemory
 from dimred_dask.engine.runtime import using
 from dimred_dask.store.arrays import StoredArray, stored_dtype
 from dimred_dask.store.disk import Disk

@@ -28,7 +28,7 @@ def config(method: str, draw: Draw, path: Path, cluster: str = "threads") -> dic
 
 def planned_peak(bench: Bench, job: dict[str, Any]) -> float:
     from dimred_dask import InputError
-    from dimred_dask.pipeline.plan import plan_job
+    from dimred_dask.pipeline.planning.plan import plan_job
 
     try:
         return plan_job(completed(job, bench.data / "planned.zarr"))["peak_memory_bytes"]

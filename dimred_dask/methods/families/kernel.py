@@ -7,17 +7,16 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import Field, PlainValidator
 
-from dimred_dask.engine.dataset import Dataset
-from dimred_dask.engine.device import offloaded, to_device
+from dimred_dask.engine.data.dataset import Dataset
+from dimred_dask.engine.execute.device import offloaded, to_device
+from dimred_dask.engine.passes.sampling import Sample, sample
 from dimred_dask.engine.runtime import Footprint, log, notice
-from dimred_dask.engine.sampling import Sample, sample
 from dimred_dask.errors import InputError
 from dimred_dask.methods.base import Method
 from dimred_dask.methods.parameters import Count, Positive, Seed
 from dimred_dask.methods.solvers.covariance import scatter_footprint
 from dimred_dask.methods.solvers.problem import factors_of_constants, scale_columns
-from dimred_dask.numerics import landmarks as choose
-from dimred_dask.numerics.arrays import (
+from dimred_dask.numerics.blocks.arrays import (
     Array,
     beside,
     dense,
@@ -26,10 +25,16 @@ from dimred_dask.numerics.arrays import (
     score_dtype,
     to_host,
 )
-from dimred_dask.numerics.kernels import SHIFT_INVARIANT, Kernel, KernelFeatures, automatic_gamma
-from dimred_dask.numerics.nystrom import share_left_out
-from dimred_dask.numerics.precision import is_double
-from dimred_dask.numerics.tiles import by_tiles, tile_rows
+from dimred_dask.numerics.blocks.tiles import by_tiles, tile_rows
+from dimred_dask.numerics.kernel import landmarks as choose
+from dimred_dask.numerics.kernel.kernels import (
+    SHIFT_INVARIANT,
+    Kernel,
+    KernelFeatures,
+    automatic_gamma,
+)
+from dimred_dask.numerics.kernel.nystrom import share_left_out
+from dimred_dask.numerics.summaries.precision import is_double
 
 _WAYS = ("pivoted", "uniform", "kmeans")
 _WIDEST_DENSE = 4096

@@ -8,10 +8,10 @@ import numpy as np
 from dimred_dask.methods.base import Method
 from dimred_dask.methods.checking import ScoreCheck
 from dimred_dask.methods.solvers.problem import factors_of_constants
-from dimred_dask.numerics.arrays import Array, beside, namespace, score_dtype
-from dimred_dask.numerics.centring import Centred, projected, rebuilt
-from dimred_dask.numerics.precision import half_step, is_double
-from dimred_dask.numerics.tiles import by_tiles, tile_rows
+from dimred_dask.numerics.blocks.arrays import Array, beside, namespace, score_dtype
+from dimred_dask.numerics.blocks.tiles import by_tiles, tile_rows
+from dimred_dask.numerics.summaries.centring import Centred, projected, rebuilt
+from dimred_dask.numerics.summaries.precision import half_step, is_double
 
 _FLOAT32_CANCELLATION = 1e4  # in variance, so that a score is off by about 1e-5 of its spread
 

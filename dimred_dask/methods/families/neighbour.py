@@ -9,8 +9,9 @@ from typing import Annotated, ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
-from dimred_dask.engine.dataset import Block, Dataset
-from dimred_dask.engine.distinct import (
+from dimred_dask.engine.data.dataset import Block, Dataset
+from dimred_dask.engine.execute.reduce import reduce
+from dimred_dask.engine.passes.distinct import (
     DistinctRows,
     WeightedRows,
     distinct_bytes,
@@ -19,14 +20,13 @@ from dimred_dask.engine.distinct import (
 )
 from dimred_dask.engine.resources import usable_cores
 from dimred_dask.engine.runtime import Footprint, notice
-from dimred_dask.engine.verbs import reduce
 from dimred_dask.errors import InputError, RowError
 from dimred_dask.methods.base import Method, Plan, naming_rows
 from dimred_dask.methods.parameters import Count, Seed
-from dimred_dask.numerics.arrays import Array, dense, is_sparse, score_dtype, to_host
-from dimred_dask.numerics.coverage import are_far, in_separate_groups, radii_of
-from dimred_dask.numerics.neighbours import Found, NeighbourIndex
-from dimred_dask.numerics.tiles import by_tiles, spans, tile_rows
+from dimred_dask.numerics.blocks.arrays import Array, dense, is_sparse, score_dtype, to_host
+from dimred_dask.numerics.blocks.tiles import by_tiles, spans, tile_rows
+from dimred_dask.numerics.manifold.coverage import are_far, in_separate_groups, radii_of
+from dimred_dask.numerics.manifold.neighbours import Found, NeighbourIndex
 
 _WIDEST_DENSE = 256
 _AFFORDABLE_BYTES, _FEWEST_SAMPLES = 64 << 20, 2500

@@ -10,7 +10,7 @@ from dimred_dask.errors import InputError
 from dimred_dask.methods.base import Method, are_kept
 from dimred_dask.methods.checking import ScoreCheck
 from dimred_dask.methods.parameters import Count, Seed
-from dimred_dask.numerics.scaling import Scaling, residual_variance
+from dimred_dask.numerics.manifold.scaling import Scaling, residual_variance
 
 _ALWAYS_EXACT = 2500
 JUDGED_POINTS = 512

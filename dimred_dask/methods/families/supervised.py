@@ -8,20 +8,25 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import PlainValidator
 
-from dimred_dask.engine.dataset import Block, Dataset
+from dimred_dask.engine.data.dataset import Block, Dataset
+from dimred_dask.engine.execute.reduce import reduce
 from dimred_dask.engine.runtime import notice
-from dimred_dask.engine.verbs import reduce
 from dimred_dask.errors import InputError
 from dimred_dask.methods.base import Method, are_kept
 from dimred_dask.methods.checking import ScoreCheck
 from dimred_dask.methods.parameters import NonNegative
-from dimred_dask.numerics.arrays import Array
-from dimred_dask.numerics.classes import ClassMoments, class_moments_of
-from dimred_dask.numerics.discriminants import Discriminants, bayes_rule, decisions, likeliest
-from dimred_dask.numerics.eigen import count_for_share
-from dimred_dask.numerics.labels import encode, has_label
-from dimred_dask.numerics.moments import Features
-from dimred_dask.numerics.tiles import by_tiles, spans, tile_rows
+from dimred_dask.numerics.blocks.arrays import Array
+from dimred_dask.numerics.blocks.labels import encode, has_label
+from dimred_dask.numerics.blocks.tiles import by_tiles, spans, tile_rows
+from dimred_dask.numerics.linalg.discriminants import (
+    Discriminants,
+    bayes_rule,
+    decisions,
+    likeliest,
+)
+from dimred_dask.numerics.linalg.eigen import count_for_share
+from dimred_dask.numerics.summaries.classes import ClassMoments, class_moments_of
+from dimred_dask.numerics.summaries.moments import FeatureMap
 from dimred_dask.store.arrays import TEXT, storable, stored_dtype
 
 LIKELY_CLASSES = 100
@@ -214,6 +219,6 @@ def summed_by_class(data: Dataset) -> ClassMoments:
     return summary
 
 
-def summarise_classes(block: Block, features: Features | None = None) -> ClassMoments | None:
+def summarise_classes(block: Block, features: FeatureMap | None = None) -> ClassMoments | None:
     assert block.labels is not None
     return class_moments_of(block.values, block.labels, block.weights, features=features)

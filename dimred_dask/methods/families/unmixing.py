@@ -7,16 +7,16 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from dimred_dask.engine.dataset import Block, Dataset
-from dimred_dask.engine.holding import hold, room
+from dimred_dask.engine.data.dataset import Block, Dataset
+from dimred_dask.engine.execute.reduce import reduce
+from dimred_dask.engine.execute.scratch import block_bytes
+from dimred_dask.engine.passes.holding import hold, room
 from dimred_dask.engine.runtime import Footprint, notice, using
-from dimred_dask.engine.scratch import block_bytes
-from dimred_dask.engine.verbs import reduce
 from dimred_dask.methods.base import Method, Plan
 from dimred_dask.methods.checking import ScoreCheck
 from dimred_dask.methods.parameters import Count, Positive, Seed
-from dimred_dask.numerics.arrays import Array, beside, score_dtype
-from dimred_dask.numerics.contrasts import contrast_sums, nearest_rotation
+from dimred_dask.numerics.blocks.arrays import Array, beside, score_dtype
+from dimred_dask.numerics.linalg.contrasts import contrast_sums, nearest_rotation
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -2,7 +2,7 @@
 
 from types import ModuleType
 
-from dimred_dask.engine.dataset import Dataset
+from dimred_dask.engine.data.dataset import Dataset
 from dimred_dask.engine.runtime import current
 from dimred_dask.methods.solvers import covariance, gram, krylov
 from dimred_dask.methods.solvers.problem import Problem

@@ -1,19 +1,20 @@
-"""Tall data: one pass sums the d × d scatter, on the lowest rung that keeps the promise."""
+"""Tall data: one pass sums the scatter, in the cheapest precision that meets the error bound."""
 
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from dimred_dask.engine.dataset import Block, Check, Dataset, no_check
-from dimred_dask.engine.device import may_use_float32, to_device
+from dimred_dask.engine.data.dataset import Block, Check, Dataset, no_check
+from dimred_dask.engine.execute.device import may_use_float32, to_device
+from dimred_dask.engine.execute.reduce import reduce
+from dimred_dask.engine.passes.sampling import head
 from dimred_dask.engine.runtime import Footprint
-from dimred_dask.engine.sampling import head
-from dimred_dask.engine.verbs import reduce
 from dimred_dask.methods.solvers.problem import Axes, Problem
-from dimred_dask.numerics.arrays import to_host
-from dimred_dask.numerics.eigen import top_eigenpairs
-from dimred_dask.numerics.moments import (
+from dimred_dask.numerics.blocks.arrays import to_host
+from dimred_dask.numerics.blocks.tiles import tile_rows
+from dimred_dask.numerics.linalg.eigen import top_eigenpairs
+from dimred_dask.numerics.summaries.moments import (
     DENSE_IS_FASTER,
     FLOAT32,
     FLOAT64,
@@ -22,8 +23,7 @@ from dimred_dask.numerics.moments import (
     combined,
     moments_of,
 )
-from dimred_dask.numerics.precision import residual_for, rung_needed, suffices
-from dimred_dask.numerics.tiles import tile_rows
+from dimred_dask.numerics.summaries.precision import precision_needed, residual_for, suffices
 
 _PILOT_ROWS = 2048
 _ROUGH_RESIDUAL = 0.05
@@ -45,35 +45,37 @@ def scatter_footprint(width: int, block_rows: int, count: int) -> Footprint:
 
 
 def solve(data: Dataset, problem: Problem) -> Axes:
-    return climb(data, problem, _first_rung(data, problem))
+    return escalate(data, problem, _first_precision(data, problem))
 
 
-def climb(data: Dataset, problem: Problem, rung: str, earlier: Moments | None = None) -> Axes:
-    """Sum the scatter on `rung`, and again higher up if the answer shows that it has to be."""
+def escalate(
+    data: Dataset, problem: Problem, precision: str, earlier: Moments | None = None
+) -> Axes:
+    """Sum the scatter in `precision`, and again in a higher one if the answer needs that."""
     while True:
-        moments = summed(data, rung)
+        moments = summed(data, precision)
         if earlier is not None:
-            moments = combined([earlier, moments] if moments else [earlier], rung)
+            moments = combined([earlier, moments] if moments else [earlier], precision)
         axes = axes_of(moments, problem)
-        needed = rung_for(axes, problem)
-        if suffices(rung, needed) or suffices(axes.columns.moments.rung, needed):
+        needed = precision_for(axes, problem)
+        if suffices(precision, needed) or suffices(axes.columns.moments.precision, needed):
             return axes
-        rung = FLOAT64 if rung == FLOAT32 else QR
+        precision = FLOAT64 if precision == FLOAT32 else QR
 
 
 def axes_of_parts(parts: list[Moments], problem: Problem) -> Axes:
     """Parts that lie far apart are joined as factors, so that the distance costs no digits."""
-    axes = axes_of(combined(parts, QR if QR in {p.rung for p in parts} else FLOAT64), problem)
-    if suffices(axes.columns.moments.rung, rung_for(axes, problem)):
+    axes = axes_of(combined(parts, QR if QR in {p.precision for p in parts} else FLOAT64), problem)
+    if suffices(axes.columns.moments.precision, precision_for(axes, problem)):
         return axes
     return axes_of(combined(parts, QR), problem)
 
 
-def summed(data: Dataset, rung: str) -> Moments | None:
+def summed(data: Dataset, precision: str) -> Moments | None:
     # NaN shows in the sums, unless its row has no weight.
     data, check = data.unchecked() if data.weights is None else (data, no_check)
-    each = partial(_summarise, rung, check)
-    moments = reduce(data.for_light_work(), each, title=f"covariance ({rung})")
+    each = partial(_summarise, precision, check)
+    moments = reduce(data.for_light_work(), each, title=f"covariance ({precision})")
     return moments and moments.on_host()
 
 
@@ -81,7 +83,7 @@ def axes_of(moments: Moments | None, problem: Problem, roughly: bool = False) ->
     columns = problem.columns(moments)
     moments, live = columns.moments, np.flatnonzero(columns.squares)
     factors = columns.factors[live]
-    if moments.rung == QR:
+    if moments.precision == QR:
         _, singular, rows = np.linalg.svd(moments.products[:, live] * factors, full_matrices=False)
         values, found = singular**2, rows.T
     else:
@@ -90,7 +92,7 @@ def axes_of(moments: Moments | None, problem: Problem, roughly: bool = False) ->
             scatter = scatter[np.ix_(live, live)]
             scatter *= factors
             scatter *= factors[:, None]
-        residual = _ROUGH_RESIDUAL if roughly else residual_for(moments.rung)
+        residual = _ROUGH_RESIDUAL if roughly else residual_for(moments.precision)
         values, found = top_eigenpairs(to_device(scatter), problem.most, residual)
     count = min(problem.count(values, columns), len(values))
     vectors = np.zeros((len(columns.squares), count))
@@ -98,8 +100,8 @@ def axes_of(moments: Moments | None, problem: Problem, roughly: bool = False) ->
     return Axes(columns, values[:count], vectors)
 
 
-def rung_for(axes: Axes, problem: Problem) -> str:
-    return rung_needed(axes.values, axes.vectors, axes.columns.squares, problem.dtype)
+def precision_for(axes: Axes, problem: Problem) -> str:
+    return precision_needed(axes.values, axes.vectors, axes.columns.squares, problem.dtype)
 
 
 def few_are_wanted(problem: Problem) -> bool:
@@ -107,23 +109,27 @@ def few_are_wanted(problem: Problem) -> bool:
     return 8 * problem.most < min(problem.shape)
 
 
-def _first_rung(data: Dataset, problem: Problem) -> str:
+def _first_precision(data: Dataset, problem: Problem) -> str:
     rows, width = data.shape
     small = rows * width * (width + _CELL_COST) < _WORTH_A_PILOT
     if small or not may_use_float32(data) or (data.density or 1) < DENSE_IS_FASTER:
         return FLOAT64
     if rows < 4 * _PILOT_ROWS:  # a pilot would be much of the pass
         return FLOAT32 if few_are_wanted(problem) else FLOAT64
-    pilot = moments_of(head(data, _PILOT_ROWS), rung=FLOAT32)
+    pilot = moments_of(head(data, _PILOT_ROWS), precision=FLOAT32)
     if pilot is None or not pilot.squares.any() or not np.isfinite(pilot.squares).all():
         return FLOAT64
     plain = replace(problem, feature_weights=None, dtype=np.dtype(np.float64))
-    return FLOAT32 if rung_for(axes_of(pilot, plain, roughly=True), problem) == FLOAT32 else FLOAT64
+    return (
+        FLOAT32
+        if precision_for(axes_of(pilot, plain, roughly=True), problem) == FLOAT32
+        else FLOAT64
+    )
 
 
-def _summarise(rung: str, check: Check, block: Block) -> Moments | None:
+def _summarise(precision: str, check: Check, block: Block) -> Moments | None:
     with np.errstate(invalid="ignore"):
-        moments = moments_of(block.values, block.weights, rung)
+        moments = moments_of(block.values, block.weights, precision)
     if moments and not np.isfinite(moments.offset).all():
         check(block)
     return moments

@@ -8,14 +8,12 @@ from operator import add
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dimred_dask.engine.dataset import Dataset
+from dimred_dask.engine.data.dataset import Dataset
 from dimred_dask.errors import InputError
 from dimred_dask.methods.families.supervised import check_classes, summed_by_class
 from dimred_dask.methods.solvers.problem import scale_columns
 from dimred_dask.methods.solvers.spectrum import spectrum_of
-from dimred_dask.numerics.centring import projected
-from dimred_dask.numerics.classes import ClassMoments, Grouped
-from dimred_dask.numerics.discriminants import (
+from dimred_dask.numerics.linalg.discriminants import (
     Discriminants,
     against_own_scatter,
     fisher,
@@ -24,7 +22,9 @@ from dimred_dask.numerics.discriminants import (
     shrunk,
     within_squares,
 )
-from dimred_dask.numerics.moments import DIAGONAL, Moments
+from dimred_dask.numerics.summaries.centring import projected
+from dimred_dask.numerics.summaries.classes import ClassMoments, Grouped
+from dimred_dask.numerics.summaries.moments import DIAGONAL, Moments
 
 Shrinkage = float | str | None
 

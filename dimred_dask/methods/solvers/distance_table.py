@@ -5,13 +5,13 @@ from functools import partial
 
 import numpy as np
 
-from dimred_dask.engine.dataset import Block, Dataset
-from dimred_dask.engine.distinct import DistinctRows, distinct_of, is_crowded
-from dimred_dask.engine.verbs import reduce
+from dimred_dask.engine.data.dataset import Block, Dataset
+from dimred_dask.engine.execute.reduce import reduce
+from dimred_dask.engine.passes.distinct import DistinctRows, distinct_of, is_crowded
 from dimred_dask.errors import InputError, RowError
 from dimred_dask.methods.base import naming_rows
-from dimred_dask.numerics.arrays import Array, dense, to_host
-from dimred_dask.numerics.keys import row_hashes, row_keys
+from dimred_dask.numerics.blocks.arrays import Array, dense, to_host
+from dimred_dask.numerics.blocks.keys import row_hashes, row_keys
 
 ROUNDING = 1e-6
 

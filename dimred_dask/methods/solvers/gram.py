@@ -4,15 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from dimred_dask.engine.dataset import Dataset
-from dimred_dask.engine.device import may_use_float32
+from dimred_dask.engine.data.dataset import Dataset
+from dimred_dask.engine.execute.device import may_use_float32
 from dimred_dask.engine.runtime import Footprint
 from dimred_dask.methods.solvers.covariance import few_are_wanted, scatter_footprint
+from dimred_dask.methods.solvers.operators import GramOperator
 from dimred_dask.methods.solvers.problem import Axes, Problem
-from dimred_dask.methods.solvers.sides import Features
-from dimred_dask.numerics.eigen import top_eigenpairs
-from dimred_dask.numerics.precision import residual_for, rung_needed, suffices
-from dimred_dask.numerics.products import FLOAT32, FLOAT64, QR
+from dimred_dask.numerics.linalg.eigen import top_eigenpairs
+from dimred_dask.numerics.summaries.precision import precision_needed, residual_for, suffices
+from dimred_dask.numerics.summaries.products import FLOAT32, FLOAT64, QR
 
 
 def footprint(data: Dataset, problem: Problem) -> Footprint:
@@ -31,21 +31,23 @@ def axes_bytes(data: Dataset, count: int) -> int:
 
 
 def solve(data: Dataset, problem: Problem) -> Axes:
-    side = Features(data, problem)
+    operator = GramOperator(data, problem)
     few = few_are_wanted(problem) and may_use_float32(data) and data.density is None
-    rung = FLOAT32 if few and fits_float32(side.columns.squares) else FLOAT64
+    precision = FLOAT32 if few and fits_float32(operator.columns.squares) else FLOAT64
     while True:
-        gram = side.gram(rung)
-        if rung == QR:
+        gram = operator.gram(precision)
+        if precision == QR:
             _, singular, rows = np.linalg.svd(gram, full_matrices=False)
             values, vectors = singular**2, rows.T
         else:
-            values, vectors = top_eigenpairs(gram, problem.most, residual_for(rung))
-        count = min(problem.count(values, side.columns), len(values))
+            values, vectors = top_eigenpairs(gram, problem.most, residual_for(precision))
+        count = min(problem.count(values, operator.columns), len(values))
         values, vectors = values[:count], vectors[:, :count]
-        if rung == QR or suffices(rung, rung_needed(values, vectors, gram.diagonal(), data.dtype)):
-            return side.axes(values, vectors, rung)
-        rung = FLOAT64 if rung == FLOAT32 else QR
+        if precision == QR or suffices(
+            precision, precision_needed(values, vectors, gram.diagonal(), data.dtype)
+        ):
+            return operator.axes(values, vectors, precision)
+        precision = FLOAT64 if precision == FLOAT32 else QR
 
 
 def fits_float32(squares: np.ndarray) -> bool:

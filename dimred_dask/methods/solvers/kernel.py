@@ -1,22 +1,22 @@
-"""The pass of kernel PCA, on the cheapest rung that keeps the promise."""
+"""The pass of kernel PCA, in the cheapest precision that meets the error bound."""
 
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from dimred_dask.engine.dataset import Block, Dataset
-from dimred_dask.engine.device import may_use_float32, to_device
-from dimred_dask.engine.verbs import add_pairs, reduce
-from dimred_dask.numerics.arrays import Array, beside, to_host
-from dimred_dask.numerics.eigen import count_for_share
-from dimred_dask.numerics.kernels import KernelFeatures
-from dimred_dask.numerics.moments import FLOAT32, FLOAT64, Moments, moments_of
-from dimred_dask.numerics.nystrom import KernelAxes, Whitened, axes_of
-from dimred_dask.numerics.precision import FLOAT32_AMPLIFICATION, amplification, is_double
+from dimred_dask.engine.data.dataset import Block, Dataset
+from dimred_dask.engine.execute.device import may_use_float32, to_device
+from dimred_dask.engine.execute.reduce import add_pairs, reduce
+from dimred_dask.numerics.blocks.arrays import Array, beside, to_host
+from dimred_dask.numerics.kernel.kernels import KernelFeatures
+from dimred_dask.numerics.kernel.nystrom import KernelAxes, Whitened, axes_of
+from dimred_dask.numerics.linalg.eigen import count_for_share
+from dimred_dask.numerics.summaries.moments import FLOAT32, FLOAT64, Moments, moments_of
+from dimred_dask.numerics.summaries.precision import FLOAT32_AMPLIFICATION, amplification, is_double
 
 WHITENED = "whitened"
-"""The top rung: each tile is whitened before it is multiplied, at three times the arithmetic."""
+"""The most exact: each tile is whitened before it is multiplied, at three times the arithmetic."""
 
 _WORTH_A_PILOT = 12  # times the pilot's rows
 _AGREEMENT = 1e-5
@@ -29,37 +29,41 @@ class KernelProblem:
     n_components: int | float | str
 
     def solve(self, data: Dataset, pilot: Array) -> tuple[KernelAxes, float, str]:
-        """The axes, the sum of k(x, x) over all rows, and the rung that was needed."""
-        rung = self.first_rung(data, pilot)
+        """The axes, the sum of k(x, x) over all rows, and the precision that was needed."""
+        precision = self.first_precision(data, pilot)
         while True:
-            whitened = Whitened(self.features, self.whitener) if rung == WHITENED else None
-            each = partial(_summarise, self.features, whitened, rung)
-            moments, trace = reduce(data, each, add_pairs, title=f"kernel ({rung})")
-            axes = self._axes(moments, rung)
-            if (needed := self.rung_needed(axes, moments, rung, data.dtype)) == rung:
-                return axes, trace, rung
-            rung = needed
+            whitened = Whitened(self.features, self.whitener) if precision == WHITENED else None
+            each = partial(_summarise, self.features, whitened, precision)
+            moments, trace = reduce(data, each, add_pairs, title=f"kernel ({precision})")
+            axes = self._axes(moments, precision)
+            if (needed := self.precision_needed(axes, moments, precision, data.dtype)) == precision:
+                return axes, trace, precision
+            precision = needed
 
-    def _axes(self, moments: Moments, rung: str) -> KernelAxes:
+    def _axes(self, moments: Moments, precision: str) -> KernelAxes:
         count = self.n_components if isinstance(self.n_components, int) else None
-        return axes_of(moments, self.whitener, count, whitened=rung == WHITENED)
+        return axes_of(moments, self.whitener, count, whitened=precision == WHITENED)
 
-    def rung_needed(self, axes: KernelAxes, moments: Moments, rung: str, dtype: np.dtype) -> str:
-        if rung == WHITENED:
-            return rung
+    def precision_needed(
+        self, axes: KernelAxes, moments: Moments, precision: str, dtype: np.dtype
+    ) -> str:
+        if precision == WHITENED:
+            return precision
         count = wanted_count(axes, self.n_components)
         growth = amplification(
             axes.values[:count], axes.coefficients[:, :count], to_host(moments.squares)
         )
-        if rung == FLOAT32 and growth <= FLOAT32_AMPLIFICATION:
-            return rung
-        # In float32 the growth itself may be wrong, so float64 is tried before the top rung.
+        if precision == FLOAT32 and growth <= FLOAT32_AMPLIFICATION:
+            return precision
+        # In float32 the growth itself may be wrong, so float64 is tried before whitening.
         return (
-            FLOAT64 if rung == FLOAT32 or growth <= (1e6 if is_double(dtype) else 1e9) else WHITENED
+            FLOAT64
+            if precision == FLOAT32 or growth <= (1e6 if is_double(dtype) else 1e9)
+            else WHITENED
         )
 
-    def first_rung(self, data: Dataset, pilot: Array) -> str:
-        """Try the rungs on a sample. The conditioning of K_mm alone does not predict them."""
+    def first_precision(self, data: Dataset, pilot: Array) -> str:
+        """Try the precisions on a sample. The conditioning of K_mm alone does not predict them."""
         if data.shape[0] < _WORTH_A_PILOT * pilot.shape[0]:
             return WHITENED if self.n_components == "all" else FLOAT64
         pilot = to_device(pilot)
@@ -68,9 +72,9 @@ class KernelProblem:
         reference = self._axes(wide, FLOAT64)
         if (
             not may_use_float32(data)
-            or self.rung_needed(reference, wide, FLOAT32, data.dtype) != FLOAT32
+            or self.precision_needed(reference, wide, FLOAT32, data.dtype) != FLOAT32
         ):
-            return self.rung_needed(reference, wide, FLOAT64, data.dtype)
+            return self.precision_needed(reference, wide, FLOAT64, data.dtype)
         narrow = moments_of(pilot, None, FLOAT32, self.features)
         assert narrow is not None
         tried, count = self._axes(narrow, FLOAT32), wanted_count(reference, self.n_components)
@@ -86,10 +90,10 @@ def wanted_count(axes: KernelAxes, n_components: int | float | str) -> int:
 
 
 def _summarise(
-    features: KernelFeatures, whitened: Whitened | None, rung: str, block: Block
+    features: KernelFeatures, whitened: Whitened | None, precision: str, block: Block
 ) -> tuple[Moments, float] | None:
-    precision = FLOAT32 if rung == FLOAT32 else FLOAT64
-    moments = moments_of(block.values, block.weights, precision, whitened or features)
+    products = FLOAT32 if precision == FLOAT32 else FLOAT64
+    moments = moments_of(block.values, block.weights, products, whitened or features)
     if moments is None:
         return None
     diagonal = features.kernel.diagonal(block.values)

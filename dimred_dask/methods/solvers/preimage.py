@@ -6,14 +6,14 @@ from functools import partial
 
 import numpy as np
 
-from dimred_dask.engine.dataset import Block, Dataset
-from dimred_dask.engine.verbs import add_pairs, reduce
-from dimred_dask.numerics.arrays import Array, beside, dense, score_dtype, to_host
-from dimred_dask.numerics.centring import Centred
-from dimred_dask.numerics.kernels import Kernel, KernelFeatures
-from dimred_dask.numerics.moments import FLOAT64, Moments, moments_of
-from dimred_dask.numerics.nystrom import whitener
-from dimred_dask.numerics.tiles import by_tiles, spans, tile_rows
+from dimred_dask.engine.data.dataset import Block, Dataset
+from dimred_dask.engine.execute.reduce import add_pairs, reduce
+from dimred_dask.numerics.blocks.arrays import Array, beside, dense, score_dtype, to_host
+from dimred_dask.numerics.blocks.tiles import by_tiles, spans, tile_rows
+from dimred_dask.numerics.kernel.kernels import Kernel, KernelFeatures
+from dimred_dask.numerics.kernel.nystrom import whitener
+from dimred_dask.numerics.summaries.centring import Centred
+from dimred_dask.numerics.summaries.moments import FLOAT64, Moments, moments_of
 
 
 @dataclass(frozen=True)

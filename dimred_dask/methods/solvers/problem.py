@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from dimred_dask.errors import InputError
-from dimred_dask.numerics.eigen import count_for_share
-from dimred_dask.numerics.moments import Moments
-from dimred_dask.numerics.precision import EPS, half_step, rounding_squares
+from dimred_dask.numerics.linalg.eigen import count_for_share
+from dimred_dask.numerics.summaries.moments import Moments
+from dimred_dask.numerics.summaries.precision import EPS, half_step, rounding_squares
 
 _ARITHMETIC = (30 * EPS) ** 2
 """The share of the largest eigenvalue that float64 cannot tell from 0."""

@@ -4,7 +4,7 @@ import numpy as np
 
 from dimred_dask.errors import InputError
 from dimred_dask.methods.solvers.problem import Axes, Problem
-from dimred_dask.numerics.precision import svd_error, tolerance
+from dimred_dask.numerics.summaries.precision import svd_error, tolerance
 
 
 def above_rounding(axes: Axes, problem: Problem) -> tuple[int, bool]:

@@ -4,13 +4,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dimred_dask.engine.dataset import Dataset
+from dimred_dask.engine.data.dataset import Dataset
 from dimred_dask.methods.base import Plan
 from dimred_dask.methods.pca import PCA
 from dimred_dask.methods.solvers import covariance, gram, is_wide
 from dimred_dask.methods.solvers.problem import Problem
-from dimred_dask.numerics.moments import FLOAT64, QR
-from dimred_dask.numerics.precision import float64_range
+from dimred_dask.numerics.summaries.moments import FLOAT64, QR
+from dimred_dask.numerics.summaries.precision import float64_range
 
 _RESOLVED = 1e-14  # of the largest eigenvalue
 
@@ -56,7 +56,7 @@ def spectrum_of(data: Dataset, standardize: bool = False, exact: int = 1) -> Eig
     else:
         found = covariance.axes_of(covariance.summed(data, FLOAT64), problem)
         if found.values[:exact][-1] * float64_range(np.float32) < found.values[0]:
-            found = covariance.climb(data, problem, QR)
+            found = covariance.escalate(data, problem, QR)
         else:
             resolved = _RESOLVED * found.values[0]
     columns, moments = found.columns, found.columns.moments

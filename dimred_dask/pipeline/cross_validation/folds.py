@@ -6,11 +6,11 @@ from typing import Self
 
 import numpy as np
 
-from dimred_dask.engine.dataset import Block
+from dimred_dask.engine.data.dataset import Block
 from dimred_dask.methods.families.supervised import is_labelled
-from dimred_dask.numerics.arrays import Array
-from dimred_dask.numerics.keys import row_keys
-from dimred_dask.numerics.moments import Moments
+from dimred_dask.numerics.blocks.arrays import Array
+from dimred_dask.numerics.blocks.keys import row_keys
+from dimred_dask.numerics.summaries.moments import Moments
 
 NEVER = -1
 """The fold of rows that are never held out."""

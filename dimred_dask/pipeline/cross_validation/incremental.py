@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from dimred_dask.engine.dataset import Block, Dataset
-from dimred_dask.engine.scratch import Folder
-from dimred_dask.engine.verbs import stream
+from dimred_dask.engine.data.dataset import Block, Dataset
+from dimred_dask.engine.execute.reduce import stream
+from dimred_dask.engine.execute.scratch import Folder
 from dimred_dask.methods.families.supervised import is_labelled
-from dimred_dask.numerics.arrays import to_host
-from dimred_dask.numerics.keys import row_keys
+from dimred_dask.numerics.blocks.arrays import to_host
+from dimred_dask.numerics.blocks.keys import row_keys
 from dimred_dask.pipeline.cross_validation.folds import Predictor
 from dimred_dask.pipeline.cross_validation.learners import Learner, too_few_labels
 

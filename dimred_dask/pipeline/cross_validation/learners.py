@@ -10,17 +10,23 @@ from typing import Any
 
 import numpy as np
 
-from dimred_dask.engine.dataset import Block, Dataset
-from dimred_dask.engine.verbs import reduce
+from dimred_dask.engine.data.dataset import Block, Dataset
+from dimred_dask.engine.execute.reduce import reduce
 from dimred_dask.errors import InputError
 from dimred_dask.methods.families.supervised import classes_of, is_labelled
-from dimred_dask.numerics.arrays import Array, to_host
-from dimred_dask.numerics.classes import ClassMoments, class_moments_of
-from dimred_dask.numerics.discriminants import fisher, freedom, nearest
-from dimred_dask.numerics.labels import places
-from dimred_dask.numerics.moments import DIAGONAL, FLOAT64, Features, Moments, moments_of
-from dimred_dask.numerics.products import work_dtype
-from dimred_dask.numerics.tiles import spans, stack, tile_rows
+from dimred_dask.numerics.blocks.arrays import Array, to_host
+from dimred_dask.numerics.blocks.labels import places
+from dimred_dask.numerics.blocks.tiles import spans, stack, tile_rows
+from dimred_dask.numerics.linalg.discriminants import fisher, freedom, nearest
+from dimred_dask.numerics.summaries.classes import ClassMoments, class_moments_of
+from dimred_dask.numerics.summaries.moments import (
+    DIAGONAL,
+    FLOAT64,
+    FeatureMap,
+    Moments,
+    moments_of,
+)
+from dimred_dask.numerics.summaries.products import work_dtype
 from dimred_dask.pipeline.cross_validation.folds import FoldModel, Predictor, Tally
 
 
@@ -72,7 +78,9 @@ class SummingLearner(Learner):
     """A summary of features also gives the summary of any linear map of them, such as PCA."""
 
     @abstractmethod
-    def summarise(self, block: Block, rung: str = FLOAT64, features: Features | None = None) -> Any:
+    def summarise(
+        self, block: Block, precision: str = FLOAT64, features: FeatureMap | None = None
+    ) -> Any:
         """The summary of a block whose rows all have labels; None if it has no weight."""
 
     @abstractmethod
@@ -97,8 +105,12 @@ class SummingLearner(Learner):
 class Fisher(SummingLearner):
     """The linear discriminant classifier, with maximum-likelihood priors and covariance."""
 
-    def summarise(self, block: Block, rung: str = FLOAT64, features: Features | None = None) -> Any:
-        return class_moments_of(block.values, self.targets(block), block.weights, rung, features)
+    def summarise(
+        self, block: Block, precision: str = FLOAT64, features: FeatureMap | None = None
+    ) -> Any:
+        return class_moments_of(
+            block.values, self.targets(block), block.weights, precision, features
+        )
 
     def moments(self, summary: ClassMoments) -> Moments:
         return summary.total()
@@ -117,15 +129,17 @@ class Fisher(SummingLearner):
 class Ridge(SummingLearner):
     """Ridge regression on standardised scores, with a penalty of 1. The target is a last column."""
 
-    def summarise(self, block: Block, rung: str = FLOAT64, features: Features | None = None) -> Any:
+    def summarise(
+        self, block: Block, precision: str = FLOAT64, features: FeatureMap | None = None
+    ) -> Any:
         values, targets, weights = block.values, self.targets(block)[:, None], block.weights
         if features is None:
-            return moments_of(stack([to_host(values), targets], axis=1), weights, rung)
+            return moments_of(stack([to_host(values), targets], axis=1), weights, precision)
         parts = (
             moments_of(
-                np.c_[to_host(features(values[span], work_dtype(rung))), targets[span]],
+                np.c_[to_host(features(values[span], work_dtype(precision))), targets[span]],
                 None if weights is None else weights[span],
-                rung,
+                precision,
             )
             for span in spans(len(targets), tile_rows(values.shape[1]) // 2 + 1)
         )
@@ -134,7 +148,7 @@ class Ridge(SummingLearner):
 
     def moments(self, summary: Moments) -> Moments:
         features = summary.origin[:-1], summary.offset[:-1], summary.products[:-1, :-1]
-        return Moments(summary.weight, *features, summary.rung)
+        return Moments(summary.weight, *features, summary.precision)
 
     def of_scores(self, summary: Moments, mean: np.ndarray, matrix: np.ndarray) -> Any:
         both = np.pad(matrix, (0, 1))

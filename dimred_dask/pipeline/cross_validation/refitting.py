@@ -6,11 +6,11 @@ from functools import partial
 
 import numpy as np
 
-from dimred_dask.engine.dataset import Dataset
+from dimred_dask.engine.data.dataset import Dataset
+from dimred_dask.engine.execute.reduce import reduce
 from dimred_dask.engine.runtime import Footprint, using
-from dimred_dask.engine.verbs import reduce
 from dimred_dask.methods.base import Method, Plan
-from dimred_dask.numerics.arrays import score_dtype
+from dimred_dask.numerics.blocks.arrays import score_dtype
 from dimred_dask.pipeline.cross_validation.folds import Folds
 from dimred_dask.pipeline.cross_validation.learners import Learner
 from dimred_dask.sources import refilled

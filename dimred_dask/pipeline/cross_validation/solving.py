@@ -7,19 +7,19 @@ from functools import partial
 
 import numpy as np
 
-from dimred_dask.engine.dataset import Dataset
+from dimred_dask.engine.data.dataset import Dataset
+from dimred_dask.engine.passes.sampling import sample
 from dimred_dask.engine.runtime import Footprint, using
-from dimred_dask.engine.sampling import sample
 from dimred_dask.methods.base import Method, Plan
 from dimred_dask.methods.families.kernel import PILOT_ROWS, KernelMethod
 from dimred_dask.methods.solvers import covariance
 from dimred_dask.methods.solvers.kernel import WHITENED, KernelProblem
 from dimred_dask.methods.solvers.problem import Problem
-from dimred_dask.numerics import nystrom
-from dimred_dask.numerics.arrays import Array, to_host
-from dimred_dask.numerics.centring import projected
-from dimred_dask.numerics.keys import row_keys
-from dimred_dask.numerics.moments import DIAGONAL, FLOAT32, FLOAT64, moments_of
+from dimred_dask.numerics.blocks.arrays import Array, to_host
+from dimred_dask.numerics.blocks.keys import row_keys
+from dimred_dask.numerics.kernel import nystrom
+from dimred_dask.numerics.summaries.centring import projected
+from dimred_dask.numerics.summaries.moments import DIAGONAL, FLOAT32, FLOAT64, moments_of
 from dimred_dask.pipeline.cross_validation.folds import FoldModel
 from dimred_dask.pipeline.cross_validation.summing import Summing
 
@@ -85,9 +85,9 @@ def _kernel_models(step: KernelMethod, summing: Summing) -> Models | None:
     if not whitening.shape[1]:
         raise step.flat_kernel()
     problem = KernelProblem(step.kernel_features(), whitening, most)
-    found: Models | str = problem.first_rung(summing.data, pilot)
+    found: Models | str = problem.first_precision(summing.data, pilot)
     while isinstance(found, str):
-        found = _on_rung(step, problem, summing, found)
+        found = _in_precision(step, problem, summing, found)
     return found
 
 
@@ -110,20 +110,22 @@ def _choose_kernel(step: KernelMethod, summing: Summing) -> Array | None:
     return values[:PILOT_ROWS].copy()
 
 
-def _on_rung(
-    step: KernelMethod, problem: KernelProblem, summing: Summing, rung: str
+def _in_precision(
+    step: KernelMethod, problem: KernelProblem, summing: Summing, precision: str
 ) -> Models | str:
-    """Each fold's model, or the higher rung that one of them needs."""
-    whitened, whitening, models = rung == WHITENED, problem.whitener, Models()
+    """Each fold's model, or the higher precision that one of them needs."""
+    whitened, whitening, models = precision == WHITENED, problem.whitener, Models()
     features = nystrom.Whitened(problem.features, whitening) if whitened else problem.features
     metric = np.eye(whitening.shape[1]) if whitened else whitening
-    precision = FLOAT32 if rung == FLOAT32 else FLOAT64
-    for number, summary, moments in summing.training_summaries(precision, features):
+    products = FLOAT32 if precision == FLOAT32 else FLOAT64
+    for number, summary, moments in summing.training_summaries(products, features):
         axes = nystrom.axes_of(moments, metric, summing.candidates[-1], whitened)
-        if (needed := problem.rung_needed(axes, moments, rung, summing.data.dtype)) != rung:
+        if (
+            needed := problem.precision_needed(axes, moments, precision, summing.data.dtype)
+        ) != precision:
             return needed
         matrix = axes.coefficients[:, axes.values > nystrom.CUTOFF * axes.values[0]]
         model, coefficients = copy(step), whitening @ matrix if whitened else matrix
-        model.adopt_scores(coefficients, moments.mean @ matrix, rung == FLOAT32)
+        model.adopt_scores(coefficients, moments.mean @ matrix, precision == FLOAT32)
         models[number] = model.project, summing.predictors(summary, moments.mean, matrix)
     return models

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from dimred_dask.engine.dataset import Block, Dataset
-from dimred_dask.engine.verbs import reduce
-from dimred_dask.numerics.classes import Grouped
-from dimred_dask.numerics.moments import Features, Moments, moments_of
+from dimred_dask.engine.data.dataset import Block, Dataset
+from dimred_dask.engine.execute.reduce import reduce
+from dimred_dask.numerics.summaries.classes import Grouped
+from dimred_dask.numerics.summaries.moments import FeatureMap, Moments, moments_of
 from dimred_dask.pipeline.cross_validation.folds import NEVER, FoldModel, Folds, Predictor
 from dimred_dask.pipeline.cross_validation.learners import SummingLearner, too_few_labels
 
@@ -25,11 +25,11 @@ class Summing:
     learner: SummingLearner
 
     def training_summaries(
-        self, rung: str, features: Features | None = None
+        self, precision: str, features: FeatureMap | None = None
     ) -> Iterator[tuple[int, Any, Moments]]:
         """For each fold: the learner's summary of the other folds, and all other rows' moments."""
-        each = partial(_summarise, self.folds, self.learner, rung, features)
-        parts = dict(reduce(self.data, each, title=f"fold summaries ({rung})").parts)
+        each = partial(_summarise, self.folds, self.learner, precision, features)
+        parts = dict(reduce(self.data, each, title=f"fold summaries ({precision})").parts)
         never = parts.pop(NEVER, None)
         if len(parts) < 2:
             raise too_few_labels()
@@ -53,13 +53,13 @@ class Summing:
 
 
 def _summarise(
-    folds: Folds, learner: SummingLearner, rung: str, features: Features | None, block: Block
+    folds: Folds, learner: SummingLearner, precision: str, features: FeatureMap | None, block: Block
 ) -> Grouped:
     parts = {}
     for number, part in folds.split(block):
         if number != NEVER:
-            parts[number] = learner.summarise(part, rung, features)
-        elif moments := moments_of(part.values, part.weights, rung, features):
+            parts[number] = learner.summarise(part, precision, features)
+        elif moments := moments_of(part.values, part.weights, precision, features):
             parts[number] = moments.on_host()
     return _present(parts)
 

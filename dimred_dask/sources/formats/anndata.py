@@ -4,15 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dimred_dask.engine.dataset import Column
-from dimred_dask.engine.matrix import ALL, Matrix, as_csr
+from dimred_dask.engine.data.dataset import Column
+from dimred_dask.engine.data.matrix import ALL, Matrix, as_csr
 from dimred_dask.errors import InputError
-from dimred_dask.numerics.arrays import Array
-from dimred_dask.numerics.tiles import spans
-from dimred_dask.sources.cubes.arrays import as_matrix
-from dimred_dask.sources.cubes.cube import Cube, CubeColumn, sliceable
-from dimred_dask.sources.cubes.tree import Node, Tree, join
+from dimred_dask.numerics.blocks.arrays import Array
+from dimred_dask.numerics.blocks.tiles import spans
 from dimred_dask.sources.layout import Layout, some
+from dimred_dask.sources.ndarrays.arrays import as_matrix
+from dimred_dask.sources.ndarrays.cube import Cube, CubeColumn, sliceable
+from dimred_dask.sources.ndarrays.tree import Node, Tree, join
 from dimred_dask.sources.parts import Part, Request, Side
 from dimred_dask.sources.ranges import within
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn import datasets
 
-from dimred_dask.engine.matrix import InMemory
+from dimred_dask.engine.data.matrix import InMemory
 from dimred_dask.errors import InputError
 from dimred_dask.sources.files import EXAMPLE
 from dimred_dask.sources.layout import Grid, Layout

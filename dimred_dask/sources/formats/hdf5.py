@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from dimred_dask.errors import InputError, require
-from dimred_dask.sources.cubes.arrays import read_tree
-from dimred_dask.sources.cubes.chunked import Chunked, Contiguous, Index, Place
-from dimred_dask.sources.cubes.conventions import with_default_fill
-from dimred_dask.sources.cubes.cube import Box, Cube, plain, plain_dtype
-from dimred_dask.sources.cubes.tree import Node, Tree
 from dimred_dask.sources.files import Source
+from dimred_dask.sources.ndarrays.arrays import read_tree
+from dimred_dask.sources.ndarrays.chunked import Chunked, Contiguous, Index, Place
+from dimred_dask.sources.ndarrays.conventions import with_default_fill
+from dimred_dask.sources.ndarrays.cube import Box, Cube, plain, plain_dtype
+from dimred_dask.sources.ndarrays.tree import Node, Tree
 from dimred_dask.sources.parts import Part, Request, Side
 
 h5py = require("h5py", "hdf5", "Reading HDF5, NetCDF-4 and .h5ad files")

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from dimred_dask.engine.scratch import Folder, check_visible
+from dimred_dask.engine.execute.scratch import Folder, check_visible
 from dimred_dask.errors import require
-from dimred_dask.sources.cubes.arrays import read_tree
-from dimred_dask.sources.cubes.conventions import with_default_fill
-from dimred_dask.sources.cubes.cube import Box, Cube, plain, plain_dtype
-from dimred_dask.sources.cubes.tree import Node, Tree
 from dimred_dask.sources.files import Source
+from dimred_dask.sources.ndarrays.arrays import read_tree
+from dimred_dask.sources.ndarrays.conventions import with_default_fill
+from dimred_dask.sources.ndarrays.cube import Box, Cube, plain, plain_dtype
+from dimred_dask.sources.ndarrays.tree import Node, Tree
 from dimred_dask.sources.parts import Part, Request, Side
 
 netCDF4 = require("netCDF4", "netcdf", "Reading classic NetCDF files")

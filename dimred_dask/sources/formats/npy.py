@@ -3,11 +3,11 @@
 import numpy as np
 
 from dimred_dask.errors import InputError
-from dimred_dask.sources.cubes.arrays import read_tree
-from dimred_dask.sources.cubes.chunked import Contiguous
-from dimred_dask.sources.cubes.cube import Cube
-from dimred_dask.sources.cubes.tree import Node, Tree
 from dimred_dask.sources.files import Source
+from dimred_dask.sources.ndarrays.arrays import read_tree
+from dimred_dask.sources.ndarrays.chunked import Contiguous
+from dimred_dask.sources.ndarrays.cube import Cube
+from dimred_dask.sources.ndarrays.tree import Node, Tree
 from dimred_dask.sources.parts import Part, Request, Side
 
 

@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from dimred_dask.engine.dataset import BLOCK_BYTES
-from dimred_dask.engine.matrix import regular_edges
-from dimred_dask.engine.scratch import Folder
+from dimred_dask.engine.data.dataset import BLOCK_BYTES
+from dimred_dask.engine.data.matrix import regular_edges
+from dimred_dask.engine.execute.scratch import Folder
 from dimred_dask.errors import InputError, RunError
 from dimred_dask.sources.files import Source
 from dimred_dask.sources.parts import Request

@@ -16,12 +16,12 @@ from typing import Any
 
 import pyarrow as pa
 
-from dimred_dask.engine.budget import BASELINE, reserve
-from dimred_dask.engine.dataset import BLOCK_BYTES
-from dimred_dask.engine.matrix import regular_edges
+from dimred_dask.engine.data.dataset import BLOCK_BYTES
+from dimred_dask.engine.data.matrix import regular_edges
+from dimred_dask.engine.execute.budget import BASELINE, reserve
+from dimred_dask.engine.execute.scratch import Folder, check_visible
 from dimred_dask.engine.resources import usable_cores
 from dimred_dask.engine.runtime import current
-from dimred_dask.engine.scratch import Folder, check_visible
 from dimred_dask.errors import InputError
 from dimred_dask.sources.files import Source
 from dimred_dask.sources.options import CsvOptions

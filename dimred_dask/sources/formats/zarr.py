@@ -12,14 +12,14 @@ import numpy as np
 import zarr
 from zarr.storage import LocalStore, MemoryStore
 
-from dimred_dask.engine.matrix import Matrix
+from dimred_dask.engine.data.matrix import Matrix
 from dimred_dask.errors import InputError
-from dimred_dask.sources.cubes.arrays import as_matrix, read_tree
-from dimred_dask.sources.cubes.chunked import Chunked, Index, Place
-from dimred_dask.sources.cubes.codecs import COMPRESSORS, decode
-from dimred_dask.sources.cubes.cube import Box, Cube, plain, plain_dtype
-from dimred_dask.sources.cubes.tree import Node, Tree
 from dimred_dask.sources.files import Source, is_web, members
+from dimred_dask.sources.ndarrays.arrays import as_matrix, read_tree
+from dimred_dask.sources.ndarrays.chunked import Chunked, Index, Place
+from dimred_dask.sources.ndarrays.codecs import COMPRESSORS, decode
+from dimred_dask.sources.ndarrays.cube import Box, Cube, plain, plain_dtype
+from dimred_dask.sources.ndarrays.tree import Node, Tree
 from dimred_dask.sources.parts import Part, Request, Side
 from dimred_dask.store.locations import Location, locate
 

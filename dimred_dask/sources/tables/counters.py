@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dimred_dask.engine.matrix import ALL
+from dimred_dask.engine.data.matrix import ALL
 from dimred_dask.sources.parts import Request
 from dimred_dask.sources.tables.table import Batches
 from dimred_dask.sources.tables.values import (

@@ -13,7 +13,7 @@ from threading import Lock
 import numpy as np
 import pyarrow as pa
 
-from dimred_dask.engine.matrix import overlaps
+from dimred_dask.engine.data.matrix import overlaps
 from dimred_dask.engine.runtime import current
 
 WINDOW_BYTES = 24 << 20

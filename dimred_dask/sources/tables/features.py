@@ -8,7 +8,7 @@ from itertools import islice
 import numpy as np
 import pyarrow as pa
 
-from dimred_dask.engine.matrix import InMemory, between, grouped_edges
+from dimred_dask.engine.data.matrix import InMemory, between, grouped_edges
 from dimred_dask.errors import InputError
 from dimred_dask.sources.layout import Layout, positions_of, some
 from dimred_dask.sources.parts import Part, Request, Side

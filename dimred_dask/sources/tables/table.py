@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from dimred_dask.engine.scratch import Folder, check_visible
+from dimred_dask.engine.execute.scratch import Folder, check_visible
 from dimred_dask.sources.files import Source
 
 

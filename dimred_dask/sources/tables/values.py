@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
-from dimred_dask.engine.matrix import ALL, Matrix, overlaps
+from dimred_dask.engine.data.matrix import ALL, Matrix, overlaps
 from dimred_dask.errors import InputError
 from dimred_dask.sources.tables.table import Batches, is_number
 

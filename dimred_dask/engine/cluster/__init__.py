@@ -1,0 +1,1 @@
+"""Dask clusters: starting or joining one, and knowing its workers."""

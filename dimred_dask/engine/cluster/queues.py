@@ -1,0 +1,201 @@
+"""Workers as batch jobs of Slurm, PBS, SGE or LSF, through dask-jobqueue."""
+
+import asyncio
+import logging
+import re
+import shlex
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveInt
+
+from dimred_dask.engine.runtime import log
+from dimred_dask.errors import InputError, RunError, require
+
+QUEUES = ("slurm", "pbs", "sge", "lsf")
+_BYTES_PER_CORE = 2_000_000_000
+_REPLACE_SECONDS = 2.0
+_LOOPBACK = "127.0.0.1:0"
+
+
+def _word(text: str) -> str:
+    """Directives have no quoting that the four systems share, so what needs it is refused."""
+    if found := re.search(r"[^\w@%+=:,./~-]", text):
+        raise ValueError(f"{text!r} cannot stand in a job script, because it holds {found[0]!r}")
+    return text
+
+
+def _line(text: str) -> str:
+    if not text.isprintable():
+        raise ValueError(f"{text!r} must be one line of text")
+    return text
+
+
+Word = Annotated[str, AfterValidator(_word)]
+Line = Annotated[str, AfterValidator(_line)]
+
+
+class Queue(BaseModel):
+    """The jobs to submit. Options have dask-jobqueue's names, and its configuration fills gaps."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, defer_build=True, coerce_numbers_to_str=True
+    )
+
+    jobs: PositiveInt | None = None
+    cores: PositiveInt | None = None
+    processes: PositiveInt = 1
+    memory: Line | None = None
+
+    queue: Word | None = None
+    account: Word | None = None
+    project: Word | None = None
+    walltime: Word | None = None
+    job_name: Word = "dimred"
+    resource_spec: Word | None = None
+    job_cpu: PositiveInt | None = None
+    job_mem: Word | None = None
+    log_directory: Word | None = None
+    job_extra_directives: list[Line] | None = None
+    job_directives_skip: list[Line] | None = None
+
+    job_script_prologue: list[str] | None = None
+    """Shell commands: the only text here that is run."""
+    python: Line = Field(default_factory=lambda: sys.executable)
+    interface: Word | None = None
+    local_directory: Line | None = None
+    death_timeout: PositiveInt | None = None
+    worker_extra_args: list[Line] | None = None
+    scheduler_options: dict[str, Any] = {}
+    shared_temp_directory: Word = "~"
+    """Where the workers' TLS key lies for the length of the job."""
+
+    def relative_to(self, folder: Path) -> Self:
+        paths = self.model_dump(include={"log_directory", "shared_temp_directory"})
+        update = {key: str(folder / Path(path).expanduser()) for key, path in paths.items() if path}
+        return self.model_copy(update=update)
+
+
+@contextmanager
+def start_queue(
+    kind: str, queue: Queue, workers: int | None, memory: int | None, environment: dict[str, str]
+) -> Iterator[Any]:
+    """A scheduler in this process, with its jobs submitted. They are cancelled on exit."""
+    from dimred_dask.engine.cluster import tls
+
+    tls.dask_setup()
+    jobqueue = require("dask_jobqueue", "cluster", f"A {kind} cluster")
+    require("cryptography", "cluster", "TLS between nodes")
+    cluster_class = getattr(jobqueue, f"{kind.upper()}Cluster")
+    submit = cluster_class.job_cls.submit_command
+    if not shutil.which(submit):
+        raise InputError(
+            f"compute.cluster.{kind}: there is no `{submit}` command here. "
+            "Run the job on a machine that can submit to the queue."
+        )
+    jobs = queue.jobs or -(-(workers or 1) // queue.processes)
+    with ExitStack() as stack:
+        try:
+            home = Path(queue.shared_temp_directory).expanduser().absolute()
+            folder = tempfile.TemporaryDirectory(None, ".dimred-", home, ignore_cleanup_errors=True)
+            keys = Path(_word(stack.enter_context(folder)))
+            options = cluster_options(kind, queue, memory, environment)
+            preload = shutil.copy(tls.__file__, keys / "dimred_tls.py")
+            options["worker_extra_args"] += ["--preload", preload, "--preload-nanny", preload]
+            cluster = cluster_class(**options, security=_security(keys))
+        except (ValueError, OSError, RuntimeError) as error:
+            cause = str(error).split(" Very likely")[0]  # what follows lists every option
+            raise InputError(f"compute.cluster.{kind}: {cause}") from error
+        stack.callback(_cancel, cluster)
+        try:
+            cluster.sync(_submit, cluster, jobs)
+        except RuntimeError as error:
+            said = str(error).rpartition("stderr:")[2].strip()
+            raise RunError(f"`{submit}` refused the workers' job: {said}") from error
+        keeper = asyncio.run_coroutine_threadsafe(_replace_lost(cluster), cluster.loop.asyncio_loop)
+        stack.callback(keeper.cancel)
+        log.info("Submitted %d %s job(s)", jobs, kind)
+        yield cluster
+
+
+def cluster_options(
+    kind: str, queue: Queue, memory: int | None, environment: dict[str, str]
+) -> dict[str, Any]:
+    """Arguments for dask-jobqueue, which pastes them into a shell script as they are."""
+    import dask
+
+    options = queue.model_dump(exclude_none=True, exclude={"jobs", "shared_temp_directory"})
+
+    def given(name: str) -> Any:
+        return options.get(name) or dask.config.get(f"jobqueue.{kind}.{name}", None)
+
+    cores = given("cores") or queue.processes
+    if cores < queue.processes:
+        raise ValueError(f"{queue.processes} processes need as many cores, and cores is {cores}")
+    if memory and not queue.memory:
+        options["memory"] = f"{memory * queue.processes}B"
+    options["memory"] = given("memory") or f"{cores * _BYTES_PER_CORE}B"
+    if memory and dask.utils.parse_bytes(options["memory"]) < memory * queue.processes:
+        raise ValueError(
+            f"a job's memory, {options['memory']}, is less than compute.memory for each of its "
+            f"{queue.processes} worker(s); raise it, or leave it out"
+        )
+    for name in {"python", "local_directory"} & set(options):
+        options[name] = shlex.quote(options[name])
+    if queue.log_directory:
+        options["log_directory"] = _word(str(Path(queue.log_directory).expanduser().absolute()))
+    elif not given("log_directory") and kind == "slurm":
+        # Slurm's default is a file for each job in the working directory.
+        extra = given("job_extra_directives") or []
+        options["job_extra_directives"] = ["--output=/dev/null", *extra]
+    arguments = [shlex.quote(word) for word in queue.worker_extra_args or []]
+    exports = [f"export {name}={shlex.quote(value)}" for name, value in environment.items()]
+    scheduler = {"dashboard": False, "dashboard_address": _LOOPBACK}
+    return options | {
+        "cores": cores,
+        "silence_logs": logging.CRITICAL,
+        "scheduler_options": scheduler | (given("scheduler_options") or {}),
+        "job_script_prologue": exports + (given("job_script_prologue") or []),
+        "worker_extra_args": [
+            *("--no-dashboard", "--dashboard-address", _LOOPBACK),
+            *(arguments or given("worker_extra_args") or []),
+        ],
+    }
+
+
+def _security(folder: Path) -> Any:
+    """A new key and its certificate, in a folder that only this user can read."""
+    from distributed import Security
+
+    made, key, certificate = Security.temporary(), folder / "key", folder / "certificate"
+    key.touch(0o600)
+    key.write_text(made.tls_worker_key)
+    certificate.write_text(made.tls_worker_cert)
+    files = {"tls_ca_file": str(certificate)}
+    for role in ("client", "scheduler", "worker"):
+        files |= {f"tls_{role}_key": str(key), f"tls_{role}_cert": str(certificate)}
+    return Security(require_encryption=True, **files)
+
+
+async def _submit(cluster: Any, jobs: int) -> None:
+    """`scale` alone would leave a refusal in a log."""
+    cluster.scale(jobs=jobs)
+    await cluster
+
+
+async def _replace_lost(cluster: Any) -> None:
+    """Dask drops a job whose worker has gone, and submits another only when it is awaited."""
+    while True:
+        await asyncio.sleep(_REPLACE_SECONDS)
+        with suppress(RuntimeError):
+            await cluster
+
+
+def _cancel(cluster: Any) -> None:
+    with suppress(Exception):  # dask-jobqueue trips over a job that never started
+        cluster.close()

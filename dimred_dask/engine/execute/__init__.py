@@ -1,0 +1,1 @@
+"""A pass as a Dask graph, run within the memory budget."""

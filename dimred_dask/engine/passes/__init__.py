@@ -1,0 +1,1 @@
+"""Passes that several methods need: samples, cached blocks, columns and Dask arrays."""

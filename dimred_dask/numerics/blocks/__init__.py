@@ -1,0 +1,1 @@
+"""Small operations on blocks of rows, dense or sparse."""

@@ -1,0 +1,1 @@
+"""Kernels, their landmarks and the Nyström features."""

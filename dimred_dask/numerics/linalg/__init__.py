@@ -1,0 +1,1 @@
+"""The small solves: eigenpairs, discriminants, rotations and sparse loadings."""

@@ -1,0 +1,1 @@
+"""Distances, neighbour graphs and the layouts that are made of them."""

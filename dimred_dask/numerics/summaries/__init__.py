@@ -1,0 +1,1 @@
+"""Sums over rows that merge, and the precision that they need."""

@@ -1,0 +1,150 @@
+"""A job's input as files: what they are now, and whether they are still that."""
+
+import re
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from typing import Any
+
+from dimred_dask.engine.data.dataset import Dataset
+from dimred_dask.errors import InputError, RunError
+from dimred_dask.methods.base import Method
+from dimred_dask.sources import Preparation, open_dataset
+from dimred_dask.sources.files import EXAMPLE, digest, is_web, list_files
+from dimred_dask.sources.options import Elsewhere, InputOptions
+from dimred_dask.sources.parts import ROLES
+from dimred_dask.store.locations import Entry, Location, locate
+from dimred_dask.store.overlap import Training
+from dimred_dask.store.secrets import redact
+
+_CHUNK = re.compile(r"(?:c[./])?(\d+)(?:[./]\d+)*")
+_NOT_ZARR = (".npy", ".parquet", ".csv", ".nc")
+"""Many shards in an object store are spared a listing each."""
+
+
+@dataclass(frozen=True)
+class Inputs:
+    options: InputOptions
+    files: list[Entry]
+    side_files: list[Entry]
+    """Those that ids, labels and the like come from."""
+
+    @classmethod
+    def listed(cls, options: InputOptions, may_vanish: Collection[str] = ()) -> "Inputs":
+        """A path that finds nothing is an error, unless it once found a file in `may_vanish`."""
+        paths, files = [], []
+        for path in _paths(options):
+            try:
+                files += list_files(path, options.storage_options)
+                paths.append(path)
+            except InputError as error:
+                place = locate(path, options.storage_options)
+                if type(error) is not InputError or not _covers(place, may_vanish):
+                    raise
+        sides = options.paths[len(_paths(options)) :]
+        present = options.model_copy(update={"path": paths})
+        return cls(present, files, list_files(sides, options.storage_options))
+
+    @property
+    def has_rows_elsewhere(self) -> bool:
+        return any(isinstance(getattr(self.options, role), Elsewhere) for role in ROLES)
+
+    def open(
+        self, model: Method | None, files: list[Entry] | None = None, metadata_only: bool = False
+    ) -> Dataset:
+        """The rows of `files` (default all), conformed to a model's first step if there is one."""
+        return open_dataset(
+            **self.options.model_dump(exclude_none=True),
+            only=[file.name for file in files or self.files],  # and none that has come since
+            preparation=_preparation(model),
+            metadata_only=metadata_only,
+        )
+
+    def check_unchanged(self, used: Iterable[Entry]) -> None:
+        """A result must not claim to be of files that changed while it was being made."""
+        now = Inputs.listed(self.options, [redact(file.name) for file in self.files])
+        present = {*now.files, *now.side_files}
+        for file in (*used, *self.side_files):
+            if file not in present:
+                raise RunError(f"{file.name} changed while the job was reading it. Run again.")
+
+    def record(self, file: Entry, start: int, stop: int, data: Dataset) -> dict[str, Any]:
+        """The entry in a result's `sources` of a file that `data` was read from."""
+        entry = {**file._asdict(), "name": redact(file.name), "rows": [start, stop]}
+        if self.options.range is None and not data.provenance.absent_chunks:
+            array = self.options.variable or data.preparation.options.get("variable") or ""
+            chunks = self._chunks(file, array)
+            if last := max((index for index, _ in chunks), default=0):
+                entry["settled"] = {"array": array, "before": last, "stamp": _stamp(chunks, last)}
+        return entry
+
+    def training(self, data: Dataset) -> Training:
+        """What a model that is fitted to `data` keeps of where its rows came from."""
+        files = (file for file in data.provenance.files if file.stop > file.start)
+        return {
+            "variable": self.options.variable or data.preparation.options.get("variable"),
+            "range": {str(axis): list(ends) for axis, ends in (self.options.range or {}).items()},
+            "files": [redact(file.name) for file in files],
+        }
+
+    def untouched_share(self, file: Entry, recorded: dict[str, Any]) -> float:
+        """A share of a Zarr's recorded rows, from the first on, whose chunks were not rewritten.
+
+        Adding rows rewrites the last row of chunks, which is therefore no part of the stamp.
+        """
+        if (settled := recorded.get("settled")) is None:
+            return 0
+        last = settled["before"]
+        is_same = _stamp(self._chunks(file, settled["array"]), last) == settled["stamp"]
+        return last / (last + 1) if is_same else 0
+
+    def _chunks(self, file: Entry, array: str) -> list[tuple[int, Entry]]:
+        """The chunks of an array in a Zarr store, each with its index along the first axis."""
+        store = locate(file.name, self.options.storage_options)
+        if is_web(file.name) or file.name.startswith(EXAMPLE) or file.name.endswith(_NOT_ZARR):
+            return []
+        found = ((_CHUNK.fullmatch(one.name), one) for one in (store / array.strip("/")).files())
+        return [(int(match[1]), chunk) for match, chunk in found if match]
+
+
+def check_apart(output: Location, options: InputOptions, model: Location | None) -> None:
+    """Refuse an output that is, holds or lies in something that the job reads."""
+    places = [
+        locate(p, options.storage_options) for p in options.paths if not p.startswith(EXAMPLE)
+    ]
+    for role, place in [*(("input", place) for place in places), ("model", model)]:
+        if place is not None and (output.holds(place) or _covers(place, [output.canonical])):
+            raise InputError(
+                f"output.path ({output}) is, holds or lies in the {role} ({place}), "
+                "so nothing was written. Choose an output.path apart from it."
+            )
+
+
+def _paths(options: InputOptions) -> list[str]:
+    return [options.path] if isinstance(options.path, str) else list(options.path)
+
+
+def _covers(place: Location, names: Iterable[str]) -> bool:
+    """Whether a path or glob takes in any of `names`."""
+    patterns = [text.rstrip("/").split("/") for text in {redact(str(place)), place.canonical}]
+    return any(_fits(pattern, name.split("/")) for name in names for pattern in patterns)
+
+
+def _fits(pattern: list[str], parts: list[str]) -> bool:
+    if not pattern or not parts:
+        return not pattern
+    if pattern[0] == "**":
+        return _fits(pattern[1:], parts) or _fits(pattern, parts[1:])
+    same = pattern[0] == parts[0] or fnmatchcase(parts[0], pattern[0])
+    return same and _fits(pattern[1:], parts[1:])
+
+
+def _preparation(model: Method | None) -> Preparation | None:
+    if model is None:
+        return None
+    kept = model.known_preparation()
+    return kept if kept.fill is not None else replace(kept, fill=model.state.get("mean_"))
+
+
+def _stamp(chunks: list[tuple[int, Entry]], before: int) -> str:
+    return digest(chunk for index, chunk in chunks if index < before)

@@ -1,0 +1,116 @@
+"""The passes of a job and the memory that each takes, from metadata alone."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from dimred_dask.engine.data.dataset import Dataset, is_present
+from dimred_dask.engine.execute.budget import budget, peak_bytes, reserve, tasks_at_once
+from dimred_dask.engine.passes.remembering import worth_remembering
+from dimred_dask.engine.runtime import Footprint
+from dimred_dask.methods.base import Plan
+from dimred_dask.methods.families.supervised import is_labelled
+from dimred_dask.numerics.blocks.arrays import outgrows_float32, score_dtype
+from dimred_dask.pipeline.cross_validation import plan_choice
+from dimred_dask.pipeline.planning.identity import Job
+from dimred_dask.pipeline.steps.fitting import planned, with_components
+from dimred_dask.pipeline.steps.limits import held_out_bytes
+from dimred_dask.pipeline.steps.projection import (
+    SHORT_TEXT_BYTES,
+    row_array,
+    stored_scores,
+    writing_footprint,
+)
+from dimred_dask.store.arrays import TEXT, stored_dtype
+from dimred_dask.store.locations import locate
+
+_LONG_TEXT_BYTES = 512
+
+
+@dataclass(frozen=True)
+class Schedule:
+    plans: list[Plan | None]
+    """Of each step; None for one that is already fitted."""
+    widths: list[int]
+    """The components of each step."""
+    loads: list[tuple[Dataset, Footprint]]
+    """What each kind of pass reads, and needs besides."""
+    choice: Plan | None
+    """Of the cross-validation."""
+
+    @property
+    def remembered(self) -> int:
+        """Bytes of input that are kept from pass to pass, in what the tasks leave of the budget."""
+        if self.plans[0] is None:
+            return 0
+        passes = 1 + self.plans[0].passes + (self.choice.passes if self.choice else 0)
+        return worth_remembering(self.loads[0][0], passes, budget() - self._working_bytes)
+
+    @property
+    def peak(self) -> int:
+        """A budget that is too small is refused."""
+        return self._working_bytes + self.remembered
+
+    @property
+    def tasks(self) -> int:
+        return min(tasks_at_once(*load) for load in self.loads)
+
+    @property
+    def _working_bytes(self) -> int:
+        return max(
+            peak_bytes(data, needs, min(tasks_at_once(data, needs), max(1, len(data.spans))))
+            for data, needs in self.loads
+        )
+
+
+def schedule(job: Job, data: Dataset) -> Schedule:
+    """Also refuse data that a step cannot take."""
+    plans, widths, loads, parts, given = [], [], [], [], data
+    steps, fitted, wanted, choice = job.steps, job.model_id is not None, job.wanted, None
+    if fitted:
+        steps[0].scores(data)
+    if options := job.config.sections.cross_validate:
+        choice = plan_choice(steps, data, options)
+        steps = with_components(steps, choice.n_components)
+        loads.append((data.where(is_labelled), choice.footprint))  # taking rows makes a copy
+    for number, step in enumerate(steps):
+        plan = None
+        if not fitted:
+            plan = planned(step, given, number)
+            rows = given.where(is_labelled) if "labels" in step.uses else given
+            loads.append((rows, plan.footprint))
+            if wanted.limits:  # taking rows makes a copy, and the fitted model stays beside it
+                held = (
+                    plan.footprint.held
+                    + plan.footprint.summary
+                    + held_out_bytes(data, wanted.limits)
+                )
+                loads.append((rows.where(is_present), replace(plan.footprint, held=held)))
+        plans.append(plan)
+        widths.append(int(plan.n_components if plan else step.n_components_))
+        parts.append(step.projection_footprint(given, widths[-1]))
+        if plan:  # the model's summary stays until it is written
+            parts[-1] = replace(parts[-1], held=parts[-1].held + plan.footprint.summary)
+        else:
+            parts[-1] = replace(parts[-1], held=parts[-1].held + 2 * state_bytes(step.state))
+        scores = given.map(np.asarray, widths[-1], given.dtype)
+        given = stored_scores(scores, row_array(scores, locate("scores"), (widths[-1],)))
+    rebuilt = data.shape[1] * (1 + outgrows_float32(data.dtype))
+    cells = [max(widths), *(rebuilt if name == "reconstruction" else 1 for name in wanted.include)]
+    sizes = [count * score_dtype(data.dtype).itemsize for count in cells]
+    carried = [column.dtype for column in (data.ids, data.labels) if column is not None]
+    for text in (SHORT_TEXT_BYTES, _LONG_TEXT_BYTES):  # a plan reads no id, so it allows for both
+        more = [text if stored_dtype(dtype) == TEXT else dtype.itemsize for dtype in carried]
+        loads.append((data, writing_footprint(data, parts, sizes + more)))
+    reserve(max(peak_bytes(*load, 1) for load in loads))  # so that one figure does for all passes
+    return Schedule(plans, widths, loads, choice)
+
+
+def state_bytes(value: Any) -> int:
+    if isinstance(value, np.ndarray):
+        return value.nbytes
+    if isinstance(value, list | tuple):
+        return sum(map(state_bytes, value))
+    members = value if isinstance(value, dict) else getattr(value, "__dict__", {})
+    return sum(map(state_bytes, members.values()))

@@ -1,0 +1,1 @@
+"""Building a result or appending to one, and publishing it."""

@@ -1,0 +1,100 @@
+"""Build a whole result: fit the steps and set the limits, or take the model's, and project."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from dimred_dask.engine.data.dataset import Dataset
+from dimred_dask.engine.passes.remembering import remembering
+from dimred_dask.engine.runtime import log
+from dimred_dask.errors import InputError
+from dimred_dask.models import Model, add_model
+from dimred_dask.numerics.summaries.classes import add_by_key
+from dimred_dask.pipeline.planning.identity import Job
+from dimred_dask.pipeline.planning.schedule import schedule
+from dimred_dask.pipeline.results.text import count
+from dimred_dask.pipeline.running.counting import counted, refuse_empty_features
+from dimred_dask.pipeline.steps.fitting import (
+    Fitted,
+    cross_validate,
+    fit,
+    once,
+    phase,
+    score_error,
+    with_components,
+)
+from dimred_dask.pipeline.steps.limits import control_limits, limits_of
+from dimred_dask.pipeline.steps.projection import CARRIED, FILLED, SCATTER, Counts, Projection
+from dimred_dask.store.draft import Draft
+
+
+def build(job: Job, draft: Draft) -> dict[str, Any]:
+    """Fill the draft, and return the record of what is in it."""
+    steps, fitted, wanted = job.steps, job.model_id is not None, job.wanted
+    with phase(draft, "open"):
+        data = job.inputs.open(steps[0] if fitted else None)
+    log.info(
+        "input: %s × %s, %s",
+        count(data.shape[0], "row"),
+        count(data.shape[1], "feature"),
+        data.dtype,
+    )
+    if not data.shape[0]:
+        raise InputError(f"The input has no rows: {job.inputs.files[0].name} is empty.")
+    data = remembering(data, schedule(job, data).remembered)
+    source, done = data, 0
+    measured: dict[str, Any] = {}
+    if options := job.config.sections.cross_validate:
+        measured["cross_validation"] = cross_validate(draft, steps, data, options)
+        steps = with_components(steps, measured["cross_validation"]["chosen"])
+    found = Fitted(data, steps)
+    if not fitted:
+        found = fit(draft, steps, data)
+        steps = found.steps
+        if share := wanted.limits:
+            limits = once(draft, "limits", partial(control_limits, steps, data, found.data, share))
+            vars(steps[-1])["limits_"] = limits
+        if found.free and not wanted.include and not wanted.limits:
+            source, done = found.free, len(steps)
+        elif "reconstruction" not in wanted.include:  # which needs what `normalize` took from a row
+            source, done = found.data, len(steps) - 1
+    names = ["scores"] * wanted.scores + list(dict.fromkeys(wanted.include))
+    names += [name for name in CARRIED if names and getattr(data, name) is not None]
+    expected = None if fitted else steps[-1].score_check()
+    projection = Projection(steps, done, tuple(names), limits_of(steps), expected=expected)
+    counts = _write(job, draft, projection, source)
+    if done:
+        counts = add_by_key(counts, found.counts)
+    if fitted:
+        refuse_empty_features(job, steps, counts, data.shape[0])
+    else:
+        counts[FILLED] = data.preparation.training_gaps
+        measured["score_errors"] = [
+            *found.score_errors,
+            score_error(steps[-1], counts.get(SCATTER)),
+        ]
+    ranges = zip(job.inputs.files, data.provenance.files, strict=True)
+    sources = [job.inputs.record(file, rows.start, rows.stop, data) for file, rows in ranges]
+    job.inputs.check_unchanged(job.inputs.files)
+    provenance = replace(data.provenance, files=(), filled=counts.get(FILLED))
+    draft.add_tree("input", "provenance", provenance)
+    model = job.model if fitted else Model(steps, training=[job.inputs.training(data)])
+    return {
+        "identity": job.identity,
+        "recipe": job.recipe,
+        **add_model(draft, model),
+        "rows": int(data.shape[0]),
+        "arrays": names,
+        "sources": sources,
+        "absent_chunks": data.provenance.absent_chunks,
+        **counted(steps, counts, are_new=fitted),
+        **measured,
+    }
+
+
+def _write(job: Job, draft: Draft, projection: Projection, data: Dataset) -> Counts:
+    if not projection.names and not projection.limits:
+        return {}
+    arrays = projection.layout(data, draft.location, job.wanted.if_exists == "append")
+    arrays = {name: draft.add_rows(name, array) for name, array in arrays.items()}
+    return projection.write(draft, "write", data, arrays)

@@ -1,0 +1,1 @@
+"""Fitting the steps of a job, applying them, and setting their limits."""

@@ -1,0 +1,191 @@
+"""A part from a tree of arrays: its samples and features, and the arrays beside it."""
+
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from dimred_dask.engine.data.dataset import LARGEST_BLOCK_BYTES, Column
+from dimred_dask.errors import InputError
+from dimred_dask.sources.layout import Grid, Layout, some
+from dimred_dask.sources.ndarrays.cube import Cube, Flattened
+from dimred_dask.sources.ndarrays.tree import Node, Tree
+from dimred_dask.sources.ndarrays.variables import Variable, chosen_name
+from dimred_dask.sources.parts import Part, Request, Side
+from dimred_dask.sources.ranges import within
+
+_TALLEST = 1 << 20
+"""Chunks of more rows are decoded to scratch too: their scores take more than they do."""
+_LATITUDES = ("lat", "latitude", "nav_lat", "lats", "xlat")
+
+
+def read_tree(tree: Tree, request: Request) -> Part | Side:
+    if _is_anndata(tree):
+        from dimred_dask.sources.formats import anndata
+
+        return anndata.read(tree, request)
+    array = Variable(tree, chosen_name(tree, request))
+    if request.side:
+        grid = array.grid(range(len(array.shape))) if array.node.dims else None
+        return Side(array.column(request), prod(array.shape), grid)
+    return _part(array, request)
+
+
+def as_matrix(cube: Cube, sample_axes: list[int], name: str, fill: bool = True) -> Flattened:
+    if cube.dtype.kind not in "biuf":
+        kind = "text" if cube.dtype.kind == "O" else cube.dtype
+        raise InputError(f"{name} holds {kind} values, and features must be real numbers.")
+    matrix = Flattened(cube, sample_axes)
+    tall = matrix.row_edges is not None and np.diff(matrix.row_edges).max(initial=0) > _TALLEST
+    if tall or matrix.grain_bytes > LARGEST_BLOCK_BYTES or cube.buffers > 2 * LARGEST_BLOCK_BYTES:
+        return Flattened(cube.unpacked(fill), sample_axes)
+    return matrix
+
+
+def _part(array: Variable, request: Request) -> Part:
+    axes = _sample_axes(array, request)
+    samples = array.grid(axes)
+    features = array.grid([axis for axis in range(len(array.shape)) if axis not in axes])
+    matrix = as_matrix(array.cube(), axes, str(array), not request.metadata_only)
+    rows = {
+        role: _per_row(array, name, samples, role, request) for role, name in request.roles.items()
+    }
+    timeline = samples.coordinates.get(samples.dims[0]) if len(axes) == 1 else None
+    own_ids = timeline is not None and request.options.ids is None
+    if timeline is not None and own_ids:
+        rows["ids"] = timeline.astype(object) if timeline.dtype.kind == "U" else timeline
+    per_feature = {
+        key: values
+        for key, name in request.per_feature.items()
+        if (values := _per_feature(array, name, features)) is not None
+    }
+    in_range, kept = _in_range(array, samples, features, request, per_feature)
+    names = features.coordinates.get(features.dims[0]) if len(features.dims) == 1 else None
+    names = names.astype(object) if names is not None and names.dtype.kind == "U" else None
+    is_grid = names is None and (
+        len(array.shape) > 2 or bool(samples.coordinates or features.coordinates)
+    )
+    if kept and len(axes) == 1:
+        kept = Grid(kept.dims, kept.shape) if own_ids else None
+    return Part(
+        str(array.tree.source),
+        matrix,
+        Layout(matrix.shape[1], names, features if is_grid and features.dims else None),
+        rows,
+        per_feature,
+        in_range,
+        kept,
+        {"variable": array.name, "sample_axes": axes, "axes": len(array.shape)},
+        absent_chunks=0 if request.metadata_only else array.tree.absent_chunks(array.name),
+    )
+
+
+def _sample_axes(array: Variable, request: Request) -> list[int]:
+    count, asked, model = len(array.shape), request.options.sample_dims, request.model
+    if count < 2:
+        raise InputError(
+            f"{array} has the shape {array.shape}, and samples by features need two axes or more."
+        )
+    if asked is None:
+        if model and model.grid and array.node.dims and set(model.grid.dims) < set(array.dims):
+            return [axis for axis, dim in enumerate(array.dims) if dim not in model.grid.dims]
+        return list(request.fitted("sample_axes")) if request.fitted("axes") == count else [0]
+    known: dict[Any, int] = {axis: axis % count for axis in range(-count, count)}
+    known |= {dim: axis for axis, dim in enumerate(array.dims)}
+    axes = [known[dim] for dim in asked if dim in known]
+    if len(set(axes)) != len(asked) or len(axes) == count:
+        have = some(array.dims) if array.node.dims else f"0 to {count - 1}"
+        raise InputError(
+            f"input.sample_dims is {asked}, but the axes of {array} are {have}. "
+            "Name each at most once, and leave one for the features."
+        )
+    return axes
+
+
+def _needed(array: Variable, name: str, key: str) -> Variable:
+    if found := array.beside(name):
+        return found
+    others = [other for other in array.tree.arrays() if other != array.name]
+    hint = f"It holds {some(others)}." if others else "Give another file as {path: ...}."
+    raise InputError(f"input.{key}: {array.tree.source} has no array {name!r}. {hint}")
+
+
+def _per_row(array: Variable, name: str, samples: Grid, role: str, request: Request) -> Column:
+    found = _needed(array, name, role)
+    dims, rows = found.over(samples), prod(samples.shape)
+    if dims and len(dims) == len(samples.dims):
+        return found.column(request, [dims.index(dim) for dim in samples.dims])
+    if dims:
+        return samples.spread(found.values(), dims)
+    if found.shape in ((rows,), (rows, 1)):
+        return found.column(request)
+    raise InputError(f"input.{role}: {found} has the shape {found.shape}; the rows are {samples}.")
+
+
+def _per_feature(array: Variable, name: str, features: Grid) -> np.ndarray | None:
+    if name == "coslat":
+        return _coslat(array, features)
+    if (found := array.beside(name)) is None:
+        return None
+    dims = found.over(features)
+    return features.spread(found.values(), dims) if dims else found.values().ravel()
+
+
+def _coslat(array: Variable, features: Grid) -> np.ndarray:
+    for found in (Variable(array.tree, name) for name in array.tree.arrays()):
+        attributes, leaf = found.node.attributes, found.name.rpartition("/")[2]
+        named = leaf.lower() in _LATITUDES or attributes.get("standard_name") == "latitude"
+        if (named or attributes.get("units") == "degrees_north") and (dims := found.over(features)):
+            cosine = np.cos(np.deg2rad(found.values().astype(np.float64)))
+            return features.spread(np.sqrt(cosine.clip(0)), dims)
+    raise InputError(
+        f"feature_weights: coslat needs a latitude, and the features of {array} have none."
+    )
+
+
+def _in_range(
+    array: Variable, samples: Grid, features: Grid, request: Request, per_feature: dict[str, Any]
+) -> tuple[np.ndarray | None, Grid | None]:
+    """The rows in range, and their axes if they form a box. A feature's axis may be cut too."""
+    rows: Any = None
+    kept: Grid | None = samples
+    dims: tuple[str, ...]
+    for name, bounds in request.ranges.items():
+        if name in samples.dims and name not in samples.coordinates and not array.beside(name):
+            values, dims = np.arange(samples.shape[samples.dims.index(name)]), (name,)
+        else:
+            found = _needed(array, name, "range")
+            values, dims = found.values(), found.over(samples) or found.over(features) or ()
+        if not dims:
+            raise InputError(f"input.range: {name} does not lie along the axes of {array}.")
+        inside = within(values, bounds, name)
+        if dims[0] in features.dims:
+            per_feature["range"] = features.spread(inside, dims) & per_feature.get("range", True)
+            continue
+        rows = samples.spread(inside, dims) & (True if rows is None else rows)
+    if rows is not None:
+        kept = _cropped(samples, rows.reshape(samples.shape))
+    return rows, kept
+
+
+def _cropped(grid: Grid, keep: np.ndarray) -> Grid | None:
+    axes = range(keep.ndim)
+    along = [keep.any(axis=tuple(other for other in axes if other != axis)) for axis in axes]
+    shape = tuple(int(flags.sum()) for flags in along)
+    if not keep.any():
+        along, shape = [along[0], *(np.ones(n, bool) for n in grid.shape[1:])], (0, *grid.shape[1:])
+    if prod(shape) != keep.sum():
+        return None
+    coordinates = {d: values[along[grid.dims.index(d)]] for d, values in grid.coordinates.items()}
+    return Grid(grid.dims, shape, coordinates)
+
+
+def _is_anndata(tree: Tree) -> bool:
+    """Before version 0.8, AnnData marked its tables but not the root."""
+    root = tree.node("") or Node()
+    if root.shape is not None:
+        return False
+    if root.attributes.get("encoding-type") in ("anndata", "csr_matrix", "csc_matrix"):
+        return True
+    frames = (tree.node(name) for name in ("obs", "var"))
+    return all(node and node.attributes.get("encoding-type") == "dataframe" for node in frames)

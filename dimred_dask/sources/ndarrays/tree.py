@@ -1,0 +1,43 @@
+"""A file that holds arrays by name, whatever the library that opens it."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from dimred_dask.sources.files import Source
+from dimred_dask.sources.ndarrays.cube import Cube
+
+
+@dataclass(frozen=True)
+class Node:
+    """An array, or without a shape a group."""
+
+    attributes: dict[str, Any] = field(default_factory=dict)
+    shape: tuple[int, ...] | None = None
+    dtype: np.dtype | None = None
+    dims: tuple[str, ...] | None = None
+
+
+class Tree(ABC):
+    """It lives only while the file is being opened. The root's name is the empty text."""
+
+    source: Source
+
+    @abstractmethod
+    def node(self, name: str) -> Node | None: ...
+
+    @abstractmethod
+    def arrays(self) -> list[str]:
+        """The name of every array, at any depth."""
+
+    @abstractmethod
+    def cube(self, name: str) -> Cube: ...
+
+    def absent_chunks(self, name: str) -> int:
+        return 0
+
+
+def join(group: str, name: str) -> str:
+    return f"{group}/{name}".strip("/")
