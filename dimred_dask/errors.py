@@ -24,6 +24,10 @@ class RunError(RuntimeError):
     """The run failed and a retry may help (exit status 1)."""
 
 
+class SetupError(InputError):
+    """Credentials or workers are at fault. They are no part of a job, so its work is kept."""
+
+
 class NewerFormatError(InputError):
     """A sound result holds something that only a later version knows."""
 

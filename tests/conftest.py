@@ -30,7 +30,7 @@ def need(lacking):
 @pytest.fixture
 def never_held(monkeypatch):
     """Small Dask arrays go the way of large ones: each pass is a part of their graph."""
-    monkeypatch.setattr("dimred_dask.engine.passes.dask_array.room", lambda: 0)
+    monkeypatch.setattr("dimred_dask.engine.passes.block_cache.room", lambda: 0)
 
 
 def pytest_collection_finish(session):

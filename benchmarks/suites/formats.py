@@ -59,8 +59,7 @@ def _arithmetic(_: Path, source: Path) -> float:
     values = stored.read(slice(None))
     data = Dataset(InMemory(values if stored.density else np.ascontiguousarray(values))).checked()
     started = time.perf_counter()
-    for _ in stream(PCA(n_components=K).learn(data), id, title="project"):
-        pass
+    stream(PCA(n_components=K).learn(data), id, id, title="project")
     return time.perf_counter() - started
 
 

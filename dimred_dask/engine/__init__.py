@@ -1,1 +1,1 @@
-"""Datasets and the two verbs that touch them: `reduce` and `Dataset.map`."""
+"""Datasets, and the passes over them, which run as Dask graphs."""

@@ -1,4 +1,4 @@
-"""The setting in which verbs run. A job installs one, so `fit(X)` keeps its usual signature."""
+"""The setting in which passes run. A job installs one, so `fit(X)` keeps its usual signature."""
 
 import logging
 from collections.abc import Callable, Iterator
@@ -10,11 +10,11 @@ from typing import Any, Protocol
 log = logging.getLogger("dimred_dask")
 
 Progress = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]
-"""Given a pass's title and its rows, a context whose value is told the rows done so far."""
+"""Given a pass's title and its length, a context whose value is told how much of that is done."""
 
 
 class Checkpoints(Protocol):
-    """Where a job keeps the summary of the first `done` tasks of each pass."""
+    """Where a job keeps the summary of the first `done` segments of each pass."""
 
     def load(self, key: str) -> tuple[int, Any] | None: ...
 
@@ -79,7 +79,7 @@ def current() -> Runtime:
 
 @contextmanager
 def using(**changes: Any) -> Iterator[Runtime]:
-    """Run verbs with these fields of the runtime changed."""
+    """Run passes with these fields of the runtime changed."""
     runtime = replace(current(), **changes)
     token = _installed.set(runtime)
     try:

@@ -220,13 +220,13 @@ def delivered(data: Dataset, like: Any, now: bool = False) -> Any:
     """
     if not is_lazy(like):
         return collect(data)
+    from dimred_dask.engine.passes.dask_array import from_memory, to_dask
+
     blocks = (getattr(like, "chunks", None) or [None])[0]
     if not isinstance(blocks, tuple) or sum(blocks) != data.shape[0]:
-        return data.array
-    from dimred_dask.engine.passes.dask_array import from_memory
-
+        return to_dask(data)
     is_plain = now and data.provenance is None
-    return from_memory(collect(data), blocks) if is_plain else data.array.rechunk({0: blocks})
+    return from_memory(collect(data), blocks) if is_plain else to_dask(data).rechunk({0: blocks})
 
 
 def _in_input_units(

@@ -9,6 +9,7 @@ from sklearn.utils import check_array, column_or_1d
 
 from dimred_dask.engine.data.dataset import Dataset
 from dimred_dask.engine.data.matrix import InMemory
+from dimred_dask.engine.passes.block_cache import persist_if_small
 from dimred_dask.errors import InputError
 from dimred_dask.numerics.blocks.arrays import masked_as_nan
 from dimred_dask.sources import Preparation, zarr_matrix
@@ -38,11 +39,7 @@ def as_training_data(X: Any) -> Dataset:
     data = as_dataset(X)
     if data is not X and data.preparation is not None:
         data = replace(data, preparation=None, weights=None, feature_weights=None)
-    if not data.stages and is_lazy(X) and "dask.array" in sys.modules:
-        from dimred_dask.engine.passes.dask_array import persist_if_small
-
-        data = persist_if_small(data)
-    return data if data.stages else data.checked()
+    return data if data.stages else persist_if_small(data).checked()
 
 
 def as_new_data(X: Any, preparation: Preparation | None, names: Any) -> Dataset:

@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError, create_model
 
 from dimred_dask.engine.data.dataset import Block, Check, Dataset, Stage, no_check
 from dimred_dask.engine.execute.blas import blas_for_solves
-from dimred_dask.engine.execute.budget import tasks_at_once
+from dimred_dask.engine.execute.budget import allowance
 from dimred_dask.engine.execute.device import computing_on, on_device, uses_gpu
 from dimred_dask.engine.runtime import Footprint, current, notice, using
 from dimred_dask.errors import InputError, RowError, first_refusal
@@ -118,7 +118,7 @@ class Method(ABC):
         try:
             with using(footprint=plan.footprint), computing_on(self._device(data)):
                 if not data.matrix.in_memory:
-                    tasks_at_once(data, plan.footprint)  # refuse a small budget before any reading
+                    allowance(data, plan.footprint)  # refuse a small budget before any reading
                 self.n_components_ = plan.n_components
                 with blas_for_solves(plan.footprint.solve):
                     scores = self._learn(on_device(data), plan)

@@ -21,6 +21,15 @@ from dimred_dask.sources.stages import prepared
 from dimred_dask.sources.views import RowsOfColumn, RowsView, Runs, with_columns
 
 
+class OpenedDataset(Dataset):
+    @property
+    def array(self) -> Any:
+        """The values as a lazy Dask array; a row that was left out is NaN."""
+        from dimred_dask.engine.passes.dask_array import to_dask
+
+        return to_dask(self)
+
+
 def open_dataset(
     path: Any,
     *,
@@ -45,7 +54,7 @@ def open_dataset(
     parts = read_parts(request, only)
     filled = [part for part in parts if part.matrix.shape[0]] or parts[:1]
     matrices = [_aligned(part, filled[0], model) for part in filled]
-    data = Dataset(
+    data: Dataset = OpenedDataset(
         matrices[0] if len(matrices) == 1 else Stacked(matrices),
         ids=_column("ids", filled, request),
         labels=_column("labels", filled, request),

@@ -6,7 +6,15 @@ from functools import reduce
 import numpy as np
 
 from dimred_dask.engine.data.dataset import Column, Dataset
-from dimred_dask.engine.data.matrix import ALL, Matrix, overlaps, regular_edges
+from dimred_dask.engine.data.matrix import (
+    ALL,
+    Files,
+    Matrix,
+    PerFile,
+    Region,
+    overlaps,
+    regular_edges,
+)
 from dimred_dask.numerics.blocks.arrays import Array, is_sparse
 from dimred_dask.numerics.blocks.tiles import stack
 from dimred_dask.store.arrays import TEXT, storable
@@ -16,7 +24,7 @@ class Stacked(Matrix):
     """Matrices of one width, none of them empty, end to end."""
 
     def __init__(self, parts: Sequence[Matrix]) -> None:
-        self.parts = parts
+        self.parts = PerFile(enumerate(parts))
         self.starts = np.cumsum([0, *(part.shape[0] for part in parts)])
         self.shape = int(self.starts[-1]), parts[0].shape[1]
         self.dtype = np.result_type(*{part.dtype for part in parts})
@@ -29,7 +37,7 @@ class Stacked(Matrix):
             self.row_edges = np.unique(np.concatenate(edges))
         if cuts := [part.column_edges for part in parts if part.column_edges is not None]:
             self.column_edges = reduce(np.intersect1d, cuts)
-        spans_files = any(part.shape[0] < Dataset(self).block_rows for part in parts)
+        spans_files = min(part.shape[0] for part in parts) < Dataset(self).block_rows
         copies = spans_files or self.row_edges is None or len({part.dtype for part in parts}) > 1
         self.read_overhead = max(copies, *(part.read_overhead for part in parts))
         self.read_buffers = max(part.read_buffers for part in parts)
@@ -43,14 +51,17 @@ class Stacked(Matrix):
             values = csr_array(values)
         return values.astype(self.dtype, copy=False)
 
+    def files_of(self, region: Region) -> Files:
+        return _files_of(self.parts, self.starts, region[0])
+
     def locate(self, row: int) -> str:
-        at = min(int(self.starts.searchsorted(row, side="right")), len(self.parts)) - 1
+        at = min(int(self.starts.searchsorted(row, side="right")), len(self.starts) - 1) - 1
         return self.parts[at].locate(row - int(self.starts[at]))
 
 
 class StackedColumn:
     def __init__(self, parts: Sequence[Column], lengths: Sequence[int]) -> None:
-        self.parts, self.starts = parts, np.cumsum([0, *lengths])
+        self.parts, self.starts = PerFile(enumerate(parts)), np.cumsum([0, *lengths])
         dtypes = {part.dtype for part in parts}
         alike = len({"f" if dtype.kind in "biu" else dtype.kind for dtype in dtypes}) == 1
         self.dtype = np.result_type(*dtypes) if alike else np.dtype(object)
@@ -60,6 +71,14 @@ class StackedColumn:
         if self.dtype.kind == "O":
             pieces = [piece if piece.dtype == TEXT else storable(piece, TEXT) for piece in pieces]
         return np.concatenate([np.empty(0, self.dtype), *pieces], dtype=self.dtype)
+
+    def files_of(self, rows: slice) -> Files:
+        return _files_of(self.parts, self.starts, rows)
+
+
+def _files_of(parts: PerFile, starts: np.ndarray, rows: slice) -> Files:
+    """The first file too, which stands for them all where no row is read."""
+    return [(parts, at) for at in (0, *(at for at, _, _ in overlaps(starts, rows)))]
 
 
 def _row_edges(part: Matrix) -> np.ndarray:

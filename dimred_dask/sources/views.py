@@ -6,8 +6,16 @@ from typing import TypeAlias
 
 import numpy as np
 
-from dimred_dask.engine.data.dataset import BLOCK_BYTES, Column
-from dimred_dask.engine.data.matrix import ALL, Matrix, between, grouped_edges, overlaps
+from dimred_dask.engine.data.dataset import BLOCK_BYTES, Column, files_of_column
+from dimred_dask.engine.data.matrix import (
+    ALL,
+    Files,
+    Matrix,
+    Region,
+    between,
+    grouped_edges,
+    overlaps,
+)
 from dimred_dask.errors import InputError
 from dimred_dask.numerics.blocks.arrays import Array, is_sparse
 from dimred_dask.numerics.blocks.tiles import joined
@@ -31,6 +39,9 @@ class _View(Matrix):
         tile = np.diff(self.panels).max(initial=0) * column_bytes
         self.read_buffers = int(tile * (2 + source.read_overhead)) + source.read_buffers
 
+    def files_of(self, region: Region) -> Files:
+        return self.source.files_of((region[0], ALL))
+
     def locate(self, row: int) -> str:
         return self.source.locate(row)
 
@@ -51,6 +62,11 @@ class Runs:
         here = np.arange(*rows.indices(int(self.edges[-1])))
         run = self.edges.searchsorted(here, side="right") - 1
         return self.starts[run] + here - self.edges[run]
+
+    def span_in_source(self, rows: slice) -> slice:
+        start, stop, _ = rows.indices(int(self.edges[-1]))
+        ends = [self.in_source(slice(row, row + 1))[0] for row in (start, stop - 1) if start < stop]
+        return slice(ends[0], ends[1] + 1) if ends else slice(0, 0)
 
     def kept_before(self, source_rows: np.ndarray) -> np.ndarray:
         run = np.maximum(self.starts.searchsorted(source_rows, side="right") - 1, 0)
@@ -80,6 +96,9 @@ class RowsView(_View):
             ]
         )
 
+    def files_of(self, region: Region) -> Files:
+        return super().files_of((self.runs.span_in_source(region[0]), ALL))
+
     def locate(self, row: int) -> str:
         return self.source.locate(int(self.runs.in_source(slice(row, row + 1))[0]))
 
@@ -98,6 +117,9 @@ class RowsOfColumn:
         covers = _covers(self.runs.in_source(rows), self.bands)
         pieces = [self.source[cover][within] for cover, within in covers]
         return np.concatenate([np.empty(0, self.dtype), *pieces])
+
+    def files_of(self, rows: slice) -> Files:
+        return files_of_column(self.source, self.runs.span_in_source(rows))
 
 
 class Columns(_View):

@@ -14,12 +14,11 @@ from typing import Any
 import numpy as np
 
 from dimred_dask import __version__
-from dimred_dask.errors import InputError, RunError
+from dimred_dask.errors import InputError, RunError, SetupError
 from dimred_dask.numerics.blocks.tiles import spans
 from dimred_dask.store.arrays import DamageError, StoredArray, stored_dtype
 from dimred_dask.store.checkpoints import Checkpoints
 from dimred_dask.store.disk import PARTIAL
-from dimred_dask.store.remote import RefusedError
 from dimred_dask.store.result import METADATA, Result, digest, sealed
 from dimred_dask.store.serialization import Arrays, flatten
 from dimred_dask.store.workspace import Workspace, as_json
@@ -130,7 +129,7 @@ def drafting(
     try:
         yield draft
     except BaseException as error:
-        hopeless = isinstance(error, InputError) and not isinstance(error, RefusedError)
+        hopeless = isinstance(error, InputError) and not isinstance(error, SetupError)
         with suppress(OSError, RunError, InputError):
             if isinstance(error, DamageError) or (hopeless and not draft.resumed):
                 space.clear()

@@ -13,7 +13,7 @@ from functools import lru_cache
 from typing import Any, Self
 from urllib.parse import quote, unquote, urlsplit
 
-from dimred_dask.errors import InputError, RunError, require
+from dimred_dask.errors import InputError, RunError, SetupError, require
 from dimred_dask.store.locations import Buffer, Entry, Location
 from dimred_dask.store.secrets import hide, redact, without_login
 
@@ -32,10 +32,6 @@ _LARGEST_SINGLE_PUT = 256 << 20
 
 class ConflictError(RunError):
     """A conditional write found that the object is not as it was."""
-
-
-class RefusedError(InputError):
-    """The store refused the credentials. They are no part of a job, so its work is kept."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -163,7 +159,7 @@ class Remote(Location):
                 raise FileNotFoundError(str(self)) from None
             if any(sign in cause for sign in ("401 Unauthorized", "403 Forbidden", "NoSuchBucket")):
                 fix = "Check the URL, and the credentials in storage_options or the environment."
-                raise RefusedError(f"{self} was refused: {cause}\n{fix}") from None
+                raise SetupError(f"{self} was refused: {cause}\n{fix}") from None
             raise RunError(f"{self} could not be reached: {cause}") from None
 
     def _connect(self, prefix: str) -> Any:

@@ -6,13 +6,14 @@ joins and writes those. So each chunk has one writer, and a checkpoint of the pa
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from dimred_dask.engine.data.dataset import Block, Dataset
 from dimred_dask.engine.execute.reduce import reduce
-from dimred_dask.engine.execute.tasks import active_client
+from dimred_dask.engine.execute.running import active_client
 from dimred_dask.engine.runtime import current, using
 from dimred_dask.numerics.blocks.tiles import spans
 from dimred_dask.numerics.summaries.classes import add_by_key
@@ -62,16 +63,15 @@ class Written:
 @dataclass(frozen=True)
 class _Writer:
     arrays: dict[str, StoredArray]
-    produce: Produce
     offset: int
     tile_rows: int
     fence: Fence
     durable: bool
 
-    def write(self, block: Block) -> Written:
+    def write(self, produce: Produce, block: Block) -> Written:
         written = Written(0, {name: [] for name in self.arrays}, {})
         for tile in spans(block.span.stop - block.span.start, self.tile_rows):
-            entries, counts = self.produce(block, tile)
+            entries, counts = produce(block, tile)
             start, stop = (self.offset + block.span.start + row for row in (tile.start, tile.stop))
             pieces = {
                 name: [(start, storable(entries[name], array.dtype))]
@@ -143,10 +143,12 @@ def write_rows(
         tile = tile - tile % widest.chunk_rows or tile
     # This process cannot flush what another node has written.
     on_cluster = active_client() is not None
-    writer = _Writer(arrays, produce, offset, tile, draft.space.lock.fence, on_cluster)
+    writer = _Writer(arrays, offset, tile, draft.space.lock.fence, on_cluster)
     checkpoints = DurableCheckpoints(draft, phase, arrays, offset)
     with using(checkpoints=checkpoints, passes=[]) as runtime:
-        written = reduce(data, writer.write, writer.merge, title="project and write")
+        written = reduce(
+            data, partial(writer.write, produce), writer.merge, title="project and write"
+        )
     current().passes.extend(runtime.passes)
     checkpoints.flush(written)
     # An append begins within the last chunk. That is rewritten with its old rows as they were.

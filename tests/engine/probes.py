@@ -94,3 +94,7 @@ def their_cluster(**options):
     loopback = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
     with LocalCluster(processes=False, **loopback, **options) as cluster:
         yield cluster
+
+
+def ids_and_values(block):
+    return [(block.data.ids[block.span], block.values)]

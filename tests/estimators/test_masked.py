@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from dimred_dask import LDA, PCA, InputError, open_dataset
-from dimred_dask.engine.passes import dask_array as lazy
+from dimred_dask.engine.passes import block_cache
 
 CELLS = np.random.default_rng(0).integers(0, 100, size=(60, 4))
 MASK = np.zeros(CELLS.shape, bool)
@@ -22,7 +22,7 @@ every_form = pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
 @pytest.fixture(params=["held", "graph"])
 def path(request, monkeypatch):
     if request.param == "graph":
-        monkeypatch.setattr(lazy, "room", lambda: 0)
+        monkeypatch.setattr(block_cache, "room", lambda: 0)
 
 
 @every_form

@@ -11,7 +11,7 @@ from scipy import sparse
 from sklearn.datasets import load_wine
 
 from dimred_dask import PCA, InputError
-from dimred_dask.engine.passes import dask_array as lazy
+from dimred_dask.engine.passes import block_cache
 from dimred_dask.engine.runtime import using
 from dimred_dask.methods.solvers import covariance, krylov
 from tests.oracles import assert_promise, centred, cuts, decaying, sparse_blocks, with_spectrum
@@ -95,7 +95,7 @@ def test_any_data_in_any_chunks(
     spectrum = shape[0] ** 0.5 * np.logspace(0, -decades, min(rank, *shape))
     rows = with_spectrum(shape, spectrum * scale, rank, dtype, offset * scale)
     chunks = data.draw(cuts(shape[0], 3)), data.draw(cuts(shape[1], 1))
-    with patch.object(lazy, "room", return_value=data.draw(st.sampled_from([0, 10**9]))):
+    with patch.object(block_cache, "room", return_value=data.draw(st.sampled_from([0, 10**9]))):
         model = PCA(wanted, standardize=standardize, solver=solver).fit(da.from_array(rows, chunks))
     assert_promise(model, rows, standardize)
     if isinstance(wanted, float):

@@ -51,13 +51,13 @@ def on_threads(source, tmp_path_factory):
 
 
 class Mortal(WorkerPlugin):
-    """Kills the worker that has just done task 5 of a pass, once in each pass."""
+    """Kills the worker that has just summarised block 5, once in each pass."""
 
     def __init__(self, folder):
         self.folder = folder
 
     def transition(self, key, start, finish, **_):
-        fatal = isinstance(key, tuple) and key[1] == 5 and start == "executing"
+        fatal = key[0].startswith("summarise") and key[1] == 5 and start == "executing"
         if fatal and not (self.folder / key[0]).exists():
             probes.mark(self.folder, key[0])
             probes.die(None)

@@ -12,7 +12,7 @@ from dimred_dask.engine.runtime import using
 from dimred_dask.report import clouds
 from dimred_dask.report.clouds import View, survey
 from dimred_dask.report.colours import colours_for
-from dimred_dask.report.quantities import ROW, ScoredRows, Scale
+from dimred_dask.report.quantities import ROW, Scale, ScoredRows
 from dimred_dask.store.result import read_result
 from tests.report.results import normal, pca, result_of
 

@@ -9,8 +9,7 @@ from hypothesis.extra import numpy as npst
 from scipy import sparse
 
 from dimred_dask.engine.runtime import Pass
-from dimred_dask.store import records
-from dimred_dask.store import serialization
+from dimred_dask.store import records, serialization
 from dimred_dask.store.checkpoints import Checkpoints
 from dimred_dask.store.locations import locate
 

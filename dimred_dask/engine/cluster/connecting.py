@@ -15,7 +15,7 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, model_validator
 
 from dimred_dask.engine.cluster.queues import QUEUES, Queue, start_queue
-from dimred_dask.engine.cluster.workers import WAIT_SECONDS, roster_of
+from dimred_dask.engine.cluster.workers import WAIT_SECONDS, workers_of
 from dimred_dask.engine.resources import usable_cores, usable_memory
 from dimred_dask.errors import InputError, RunError
 
@@ -107,7 +107,7 @@ class ClusterSpec(BaseModel):
 
 @contextmanager
 def connect(spec: Any, workers: int | None = None, memory: int | None = None) -> Iterator[Any]:
-    """A `distributed.Client` with at least one worker, or None for threads.
+    """A `distributed.Client`, or None for threads.
 
     `memory` is the bytes for each worker. A cluster that is started here is stopped on any exit.
     The client does not become Dask's default.
@@ -125,7 +125,8 @@ def connect(spec: Any, workers: int | None = None, memory: int | None = None) ->
         stack.callback(_close, client)
         _connections.append(stack)
         stack.callback(_connections.remove, stack)
-        roster_of(client).await_workers(wait)
+        workers_of(client).wait = wait
+        workers_of(client).check()
         yield client
 
 

@@ -1,87 +1,79 @@
-"""Which workers a cluster has at the moment, and whether they can run our tasks."""
+"""Whether a cluster has workers that can run our tasks."""
 
 import time
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import Any
 from weakref import WeakKeyDictionary, proxy
 
-from dimred_dask import __version__
+import dimred_dask
 from dimred_dask.engine.runtime import log
-from dimred_dask.errors import InputError, RunError
+from dimred_dask.errors import RunError, SetupError
 
 WAIT_SECONDS = 60.0
 _FRESH_SECONDS = 0.5
 
 
-@dataclass(frozen=True)
-class Worker:
-    version: str
-    threads: int
-    memory: int | None
-    """Bytes that it can hold before Dask pauses it."""
-
-
-class Roster:
-    """The workers of one client, each checked when it is first seen."""
-
+class Workers:
     def __init__(self, client: Any) -> None:
-        self._client = proxy(client)
-        self._wait = WAIT_SECONDS
-        self._workers: dict[str, Worker] = {}
-        self._asked_at = -_FRESH_SECONDS
+        self.wait = WAIT_SECONDS
+        """For how many seconds a pass may have no worker."""
+        self.diagnose: Callable[[], None] = lambda: None
+        """It is called while there is none, and may raise a `RunError` that says why."""
+        self._client, self._fit = proxy(client), set[str]()
+        self._threads, self._asked_at, self._waiting_since = 0, -_FRESH_SECONDS, 0.0
 
-    def await_workers(self, wait: float) -> None:
-        """Wait for the first worker, and from now on allow the cluster to be empty that long."""
-        self._wait = wait
-        log.info("Connected to %d worker(s)", len(self.workers()))
+    def threads(self) -> int:
+        """Those of all running workers. Having none for too long is an error."""
+        now = time.monotonic()
+        if now - self._asked_at < _FRESH_SECONDS:
+            return self._threads
+        was_waiting = not self._threads and now - self._asked_at < 10
+        self.check()
+        if not self._threads:
+            if not was_waiting or not self._waiting_since:
+                self._waiting_since = now
+                log.info("Waiting up to %g s for a worker", self.wait)
+            self.diagnose()
+            if now - self._waiting_since > self.wait:
+                raise self._no_worker()
+        return self._threads
 
-    def workers(self) -> dict[str, Worker]:
-        """The workers by address. If there is none, it waits for one."""
-        started = time.monotonic()
-        if started - self._asked_at >= _FRESH_SECONDS or not self._workers:
-            self._ask()
-        if not self._workers:
-            log.info("Waiting up to %g s for a worker", self._wait)
-        while not self._workers:
-            if time.monotonic() - started > self._wait:
-                raise RunError(
-                    f"The cluster has had no worker for {self._wait:g} s. Check that workers start "
-                    "and reach the scheduler (a queue's log_directory shows why not), or raise "
-                    "compute.cluster.wait."
-                )
-            time.sleep(0.1)
-            self._ask()
-        return self._workers
-
-    def room(self) -> tuple[int, int | None]:
-        """The most threads that a worker has, and the least memory if any has a limit."""
-        workers = self.workers().values()
-        limits = [worker.memory for worker in workers if worker.memory]
-        return max(worker.threads for worker in workers), min(limits, default=None)
-
-    def _ask(self) -> None:
+    def check(self) -> None:
+        """Refuse a worker that lacks this version of the package. Each is asked once."""
+        client, version = self._client, dimred_dask.__version__
         try:
-            if self._client.status != "running":
-                raise OSError(f"the client is {self._client.status}")
-            present = self._client.nthreads()
-            new = [address for address in present if address not in self._workers]
-            answers = self._client.run(_describe, workers=new, on_error="return") if new else {}
+            if client.status != "running":
+                raise OSError(f"the client is {client.status}")
+            running = client.sync(client.scheduler.ncores_running)
+            new = list(running.keys() - self._fit)
+            answers = client.run(_version, workers=new, on_error="return") if new else {}
         except OSError as error:
             raise lost_scheduler(error) from error
-        known = self._workers | {
-            address: _checked(address, answer)
-            for address, answer in answers.items()
-            if not isinstance(answer, OSError)  # it has left already
-        }
-        self._workers = {address: known[address] for address in present if address in known}
-        self._asked_at = time.monotonic()
+        for address, answer in answers.items():
+            if answer == version:
+                self._fit.add(address)
+            elif not isinstance(answer, OSError):  # else it has left already
+                cause = f"it has {answer}" if isinstance(answer, str) else str(answer)
+                raise unfit_worker(address, version, cause)
+        self._threads, self._asked_at = sum(running.values()), time.monotonic()
+
+    def _no_worker(self) -> RunError:
+        if self._client.nthreads():
+            return RunError(
+                f"Dask has kept every worker paused for {self.wait:g} s, as it does when one is "
+                "near its memory limit. Give the workers more memory, or restart them."
+            )
+        return RunError(
+            f"The cluster has had no worker for {self.wait:g} s. Check that workers start and "
+            "reach the scheduler, or raise compute.cluster.wait."
+        )
 
 
-_rosters: WeakKeyDictionary[Any, Roster] = WeakKeyDictionary()
+_known: WeakKeyDictionary[Any, Workers] = WeakKeyDictionary()
 
 
-def roster_of(client: Any) -> Roster:
-    return _rosters.setdefault(client, Roster(client))
+def workers_of(client: Any) -> Workers:
+    return _known.setdefault(client, Workers(client))
 
 
 def lost_scheduler(cause: BaseException) -> RunError:
@@ -91,20 +83,12 @@ def lost_scheduler(cause: BaseException) -> RunError:
     )
 
 
-def _describe(dask_worker: Any) -> tuple[str, int, int | None]:
-    """Runs on a worker. Plain values come back, so that any version can answer."""
-    manager = dask_worker.memory_manager
-    memory = manager.memory_limit and int(
-        manager.memory_limit * (manager.memory_pause_fraction or 1)
+def unfit_worker(address: str, version: str, cause: str) -> SetupError:
+    return SetupError(
+        f"The worker at {address} cannot import dimred_dask {version} ({cause}). "
+        "Install that version in the environment of every worker."
     )
-    return __version__, dask_worker.state.nthreads, memory or None
 
 
-def _checked(address: str, answer: Any) -> Worker:
-    fix = f"Install dimred_dask {__version__} in the environment of every worker."
-    if isinstance(answer, BaseException):
-        raise InputError(f"The worker at {address} cannot import dimred_dask ({answer}). {fix}")
-    worker = Worker(*answer)
-    if worker.version != __version__:
-        raise InputError(f"The worker at {address} has dimred_dask {worker.version}. {fix}")
-    return worker
+def _version() -> str:
+    return dimred_dask.__version__

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from itertools import chain
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dimred_dask.engine.data.matrix import InMemory, Matrix, between, grouped_edges
+from dimred_dask.engine.data.matrix import Files, InMemory, Matrix, Region, between, grouped_edges
 from dimred_dask.errors import InputError
 from dimred_dask.numerics.blocks.arrays import Array, dense, to_host
 from dimred_dask.numerics.blocks.finite import first_non_finite
@@ -114,7 +115,7 @@ class Stage:
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """Samples by features, in row blocks that are read only when a verb needs them."""
+    """Samples by features, in row blocks that are read only when a pass needs them."""
 
     matrix: Matrix
     stages: tuple[Stage, ...] = ()
@@ -144,13 +145,6 @@ class Dataset:
     @property
     def density(self) -> float | None:
         return self._forms[-1].density
-
-    @property
-    def array(self) -> Any:
-        """The values as a lazy Dask array; a row that was left out is NaN."""
-        from dimred_dask.engine.passes.dask_array import to_dask
-
-        return to_dask(self)
 
     @cached_property
     def row_bytes(self) -> float:
@@ -188,11 +182,17 @@ class Dataset:
             block = stage.apply(block)
         return block
 
+    def files_of(self, region: Region) -> Files:
+        columns = (
+            files_of_column(column, region[0]) for column in (self.ids, self.labels, self.weights)
+        )
+        return chain(self.matrix.files_of(region), *columns)
+
     def then(self, stage: Stage, **changes: Any) -> Dataset:
         return replace(self, stages=(*self.stages, stage), **changes)
 
     def map(self, rows_to_rows: Callable[[Array], Array], width: int, dtype: DTypeLike) -> Dataset:
-        """The second verb: lazily turn each block into as many dense rows of `width` features."""
+        """Apply a function lazily to each row block. It gives dense rows of `width` features."""
         return self.mapped(Stage(partial(_map_block, rows_to_rows), width, np.dtype(dtype)))
 
     def mapped(self, stage: Stage) -> Dataset:
@@ -234,6 +234,11 @@ class Dataset:
 
     def __repr__(self) -> str:
         return f"<Dataset of {self.shape[0]:,} rows × {self.shape[1]:,} features, {self.dtype}>"
+
+
+def files_of_column(column: Column | None, rows: slice) -> Files:
+    """Only a column that spans many files has any."""
+    return column.files_of(rows) if hasattr(column, "files_of") else ()  # type: ignore[union-attr]
 
 
 def non_finite_error(place: str, column: int, names: np.ndarray | None, value: float) -> InputError:

@@ -1,14 +1,23 @@
 """What the engine asks of stored data: its shape, its grain, and a rectangle of it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
 from dimred_dask.numerics.blocks.arrays import Array, is_sparse
 
 ALL = slice(None)
+Region = tuple[slice, slice]
+
+
+class PerFile(dict[int, Any]):
+    """Something for each of many files, by its number. A task is sent only those that it needs."""
+
+
+Files = Iterable[tuple[PerFile, int]]
 
 
 class Matrix(ABC):
@@ -44,6 +53,14 @@ class Matrix(ABC):
     def read(self, rows: slice, columns: slice = ALL) -> Array:
         """A NumPy or CSR array of `dtype`, which the caller does not change."""
 
+    def files_of(self, region: Region) -> Files:
+        """What a task needs of each file to read `region`, if there are many files."""
+        return ()
+
+    def values_of(self, region: Region, chunks: Sequence[Array]) -> Array:
+        """What a task reads. Only a `GraphMatrix` is given chunks."""
+        return self.read(*region)
+
     def locate(self, row: int) -> str:
         """A row as a message names it."""
         return f"row {row:,}"
@@ -59,6 +76,18 @@ class Matrix(ABC):
 
     def transposed(self) -> "Matrix":
         return Transposed(self)
+
+
+class GraphMatrix(Matrix):
+    """A matrix whose chunks are made by Dask tasks, which become part of each pass's graph."""
+
+    @property
+    @abstractmethod
+    def graph(self) -> dict[Any, Any]: ...
+
+    @abstractmethod
+    def chunk_keys(self, region: Region) -> list[Any]:
+        """The tasks whose results `values_of` needs."""
 
 
 class InMemory(Matrix):
@@ -94,6 +123,9 @@ class Transposed(Matrix):
         values = self.source.read(slice(*columns.indices(self.shape[1])[:2]), rows).T
         return as_csr(values) if is_sparse(values) else values
 
+    def files_of(self, region: Region) -> Files:
+        return self.source.files_of((region[1], region[0]))
+
     def transposed(self) -> Matrix:
         return self.source
 
@@ -107,6 +139,14 @@ def as_csr(values: Array) -> Array:
         values = values.copy()
         values.sum_duplicates()
     return values
+
+
+def part_of(values: Array, rows: slice, columns: slice) -> Array:
+    """Slicing would copy sparse `values` even if it took them all."""
+    taken = (
+        len(range(length)[part]) for length, part in zip(values.shape, (rows, columns), strict=True)
+    )
+    return values if values.shape == tuple(taken) else values[rows, columns]
 
 
 def regular_edges(length: int, step: int) -> np.ndarray:

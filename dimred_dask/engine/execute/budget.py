@@ -1,17 +1,12 @@
 """The memory budget: it sets how many tasks run at once, and never what they compute."""
 
 import math
+from dataclasses import dataclass, replace
 
-from dimred_dask.engine.cluster.workers import roster_of
+from dimred_dask.engine.data.blocks import block_bytes, needs_rechunk, panel_bytes
 from dimred_dask.engine.data.dataset import Dataset
 from dimred_dask.engine.execute.device import gpu_tasks, uses_gpu
-from dimred_dask.engine.execute.scratch import (
-    block_bytes,
-    in_row_blocks,
-    needs_rechunk,
-    panel_bytes,
-)
-from dimred_dask.engine.execute.tasks import active_client
+from dimred_dask.engine.execute.graph import waiting_summaries
 from dimred_dask.engine.resources import usable_cores, usable_memory
 from dimred_dask.engine.runtime import Footprint, current
 from dimred_dask.errors import InputError
@@ -20,7 +15,26 @@ BASELINE = 300_000_000
 """Python and the libraries, with headroom for the allocator."""
 _TASKS_PER_CORE = {False: 1.5, True: 3}
 """By whether the data is remote. Those beyond one a core run only while reads wait for storage."""
-_LIVE_SUMMARIES = 3  # the total, the next to join it, and their merge
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """How many of a pass's tasks may run at once: in this process, and in a cluster's worker."""
+
+    threads: int
+    cores: int
+    task_bytes: int = 0
+    other_bytes: int = 0
+    memory: int | None = None
+    most: float = math.inf
+
+    def tasks_within(self, limit: float) -> int:
+        room = min(self.memory or usable_memory(), limit) - self.other_bytes
+        return int(max(1, min(self.most, room // max(1, self.task_bytes))))
+
+
+def cores() -> int:
+    return current().workers or usable_cores()
 
 
 def budget() -> int:
@@ -28,7 +42,7 @@ def budget() -> int:
 
 
 def task_bytes(data: Dataset, footprint: Footprint) -> int:
-    """One running task, and one finished summary that waits its turn."""
+    """One running task, with the summary that it adds to and the one that it adds."""
     matrix, changed = data.matrix, any(not stage.column_wise for stage in data.stages)
     working = block_bytes(data) * changed + footprint.task + 2 * footprint.summary
 
@@ -41,31 +55,26 @@ def task_bytes(data: Dataset, footprint: Footprint) -> int:
 
 
 def peak_bytes(data: Dataset, footprint: Footprint, tasks: int) -> int:
-    running = tasks * task_bytes(data, footprint) + _LIVE_SUMMARIES * footprint.summary
+    running = tasks * task_bytes(data, footprint) + _waiting_bytes(data, footprint)
     return BASELINE + footprint.held + max(running, footprint.summary + footprint.solve)
 
 
-def tasks_at_once(data: Dataset, footprint: Footprint) -> int:
-    """As many as the cores and the budget allow; a budget too small for one is refused."""
+def allowance(data: Dataset, footprint: Footprint) -> Allowance:
+    """As many tasks as the cores and the budget allow; a budget too small for one is refused."""
     reserve(peak_bytes(data, footprint, 1))
-    wanted, room = current().workers or usable_cores(), budget()
+    wanted, most = cores(), math.inf
     if data.matrix.may_wait and not data.matrix.in_memory:
         wanted = math.ceil(wanted * _TASKS_PER_CORE[data.matrix.remote])
-    if not data.matrix.in_memory and (client := active_client()) is not None:
-        wanted, limit = roster_of(client).room()  # on a cluster, the answer is for each worker
-        room = min(room, limit or room)
-    spare = room - BASELINE - footprint.held - _LIVE_SUMMARIES * footprint.summary
     if uses_gpu():
-        wanted = gpu_tasks(block_bytes(data), footprint, wanted)
-    return max(1, min(wanted, spare // max(1, task_bytes(data, footprint))))
+        most = gpu_tasks(block_bytes(data), footprint)
+    others = BASELINE + footprint.held + _waiting_bytes(data, footprint)
+    found = Allowance(wanted, cores(), task_bytes(data, footprint), others, current().memory, most)
+    return replace(found, threads=min(wanted, found.tasks_within(math.inf)))
 
 
-def made_ready(data: Dataset) -> tuple[Dataset, int]:
-    """`data` in blocks of rows that a pass can read, and how many of its tasks run at once."""
-    footprint = current().footprint
-    at_once = tasks_at_once(data, footprint)
-    data.matrix.keep_at_most(budget() - peak_bytes(data, footprint, at_once))
-    return in_row_blocks(data, at_once), at_once
+def _waiting_bytes(data: Dataset, footprint: Footprint) -> int:
+    blocks = math.ceil(data.shape[0] * data.row_bytes / max(1, block_bytes(data)))
+    return footprint.summary * waiting_summaries(blocks)
 
 
 def reserve(needed: int) -> None:

@@ -108,7 +108,7 @@ def upload(values: np.ndarray) -> Array:
         return gpu.asarray(values, blocking=True)
 
 
-def gpu_tasks(block_bytes: int, footprint: Footprint, wanted: int) -> int:
+def gpu_tasks(block_bytes: int, footprint: Footprint) -> int:
     """How many tasks the GPU's memory has room for; a GPU too small for one is refused."""
     gpu = cupy()
     room = _USABLE_SHARE * (
@@ -123,7 +123,7 @@ def gpu_tasks(block_bytes: int, footprint: Footprint, wanted: int) -> int:
             f"This job needs {needed / 1e9:.1f} GB on the GPU, which has {room / 1e9:.1f} GB. "
             "Ask for fewer components, landmarks or features, or set compute.device to cpu."
         )
-    return min(wanted, int((room - fixed) // task))
+    return int((room - fixed) // task)
 
 
 def _upload_block(block: Block) -> Block:

@@ -1,66 +1,62 @@
-"""`reduce`, the verb that reads data, and `collect`, which ends a chain of `Dataset.map`."""
+"""The ways to read data: `reduce` it to a summary, `stream` its blocks, or `collect` it."""
 
 import math
 import operator
 import time
-from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import closing
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 
 from dimred_dask.engine.data.dataset import Block, Dataset
-from dimred_dask.engine.data.matrix import ALL
-from dimred_dask.engine.execute.budget import made_ready
+from dimred_dask.engine.data.matrix import ALL, Region
+from dimred_dask.engine.execute.budget import Allowance, cores
 from dimred_dask.engine.execute.device import turn_at
-from dimred_dask.engine.execute.tasks import Region, Task, Work, results
+from dimred_dask.engine.execute.graph import Work, merged, segments_of
+from dimred_dask.engine.execute.running import active_client, run_pass
+from dimred_dask.engine.execute.scratch import made_ready
 from dimred_dask.engine.runtime import Pass, current
 from dimred_dask.numerics.blocks.arrays import Array
-from dimred_dask.numerics.blocks.tiles import spans
 
 Summary = TypeVar("Summary")
-Merge = Callable[[Summary, Summary], Summary]
-
-_MOST_PRODUCTS_IN_A_TASK = 1e12  # some ten seconds, so that a kill loses little
-_MOST_BLOCKS_IN_A_TASK = 16
 
 
 def reduce(
     data: Dataset,
     summarise: Callable[[Block], Summary | None],
-    merge: Merge[Summary] = operator.add,
+    merge: Callable[[Summary, Summary], Summary] = operator.add,
     *,
     title: str,
 ) -> Summary:
-    """Summarise each block and merge the summaries in row order.
+    """Summarise each block, and merge the summaries of neighbouring rows until one is left.
 
-    The order is fixed by the input, so any number of workers, resumed or not, gives the same
-    bytes. A block may have no rows left in it. A summary of None is skipped, and None is returned
-    if there is no other. `merge` must not change its arguments. So that a checkpoint can hold it,
-    a summary is made of arrays, scalars, tuples, lists, dicts and this package's dataclasses.
+    Any number of workers, resumed or not, gives the same bytes. A block may have no rows left in
+    it. A summary of None is skipped, and None is returned if there is no other. `merge` must not
+    change its arguments, and it travels with each summary, so it should be small. A summary is
+    made of arrays, scalars, tuples, lists, dicts and the classes in `store/records.py`, so that a
+    checkpoint can hold it.
     """
     runtime, started = current(), time.monotonic()
-    data, at_once = made_ready(data)
-    tasks = _tasks(data)
+    data, allowance = made_ready(data)
+    regions, size = [(span, ALL) for span in data.spans], runtime.footprint.summary
+    segments = segments_of(len(regions), data.block_rows * size // 8)
     key, checkpoints = str(len(runtime.passes)), runtime.checkpoints
     state: tuple[int, Any] = (checkpoints and checkpoints.load(key)) or (0, None)
     first = saved = state[0]
     saved_at = started
-    work = Work(data.matrix, partial(_summarise_next, data, summarise, merge))
+
+    def receive(root: Any) -> None:
+        nonlocal state, saved, saved_at
+        state = state[0] + 1, merged(merge, state[1], root)  # one step, for a signal's sake
+        if checkpoints and time.monotonic() - saved_at >= runtime.checkpoint_seconds:
+            checkpoints.save(key, *state)
+            saved, saved_at = state[0], time.monotonic()
+
+    work = Work(partial(_of_block, data, summarise), merge, data, size)
     try:
-        with (
-            runtime.progress(title, data.shape[0]) as advance,
-            closing(results(work, tasks[first:], at_once)) as summaries,
-        ):
-            for done, summary in enumerate(summaries, first + 1):
-                state = done, _merged(merge, state[1], summary)  # one step, for a signal's sake
-                del summary
-                advance(tasks[done - 1][-1][0].stop)
-                if checkpoints and time.monotonic() - saved_at >= runtime.checkpoint_seconds:
-                    checkpoints.save(key, *state)
-                    saved, saved_at = done, time.monotonic()
+        with runtime.progress(title, len(regions)) as advance:
+            run_pass(work, regions, segments[first:], receive, allowance, advance)
     finally:
         if checkpoints and state[0] > saved and _is_worth_saving(time.monotonic() - started):
             checkpoints.save(key, *state)
@@ -68,30 +64,55 @@ def reduce(
     return state[1]
 
 
-def stream(data: Dataset, each: Callable[[Block], Any], *, title: str) -> Iterator[Any]:
-    """`each(block)` for every block, in order, for a caller that consumes them as they come."""
+def stream(
+    data: Dataset, each: Callable[[Block], Any], consume: Callable[[Any], Any], *, title: str
+) -> None:
+    """`consume(each(block))` for every block. `consume` runs in this process, in row order."""
     runtime, started = current(), time.monotonic()
-    data, at_once = made_ready(data)
-    work = Work(data.matrix, partial(_summarise_next, data, each, operator.add))
-    with (
-        runtime.progress(title, data.shape[0]) as advance,
-        closing(results(work, [[(span, ALL)] for span in data.spans], at_once)) as outputs,
-    ):
-        for span, output in zip(data.spans, outputs, strict=True):
-            yield output
-            advance(span.stop)
+    data, allowance = made_ready(data)
+    regions = [(span, ALL) for span in data.spans]
+    singly = [[range(at, at + 1)] for at in range(len(regions))]
+    with runtime.progress(title, len(regions)) as advance:
+        work = Work(partial(_of_block, data, each), data=data)
+        run_pass(work, regions, singly, consume, allowance, advance)
     runtime.passes.append(Pass(title, data.shape[0], time.monotonic() - started))
 
 
 def collect(data: Dataset, *, title: str = "project") -> np.ndarray:
     """All of dense `data` in memory; a row that was left out is NaN."""
     whole = np.empty(data.shape, data.dtype)
-    if data.matrix.in_memory:  # its tasks run here, so each copies its rows while they are in cache
-        deque(stream(data, partial(_place, whole), title=title), maxlen=0)
+
+    def place(rows: tuple[slice, Array]) -> None:
+        whole[rows[0]] = rows[1]
+
+    if active_client(data) is None:  # each task copies its rows while they are in cache
+        stream(data, lambda block: place(spread_rows(block)), lambda _: None, title=title)
     else:
-        for span, values in stream(data, _placed, title=title):
-            whole[span] = values
+        stream(data, spread_rows, place, title=title)
     return whole
+
+
+def map_each(
+    function: Callable[[Any], Any], items: Sequence[Any], *, title: str, at_once: int | None = None
+) -> list[Any]:
+    """`function(item)` for each item, as a pass, of which a process runs `at_once`."""
+    if len(items) == 1 and at_once is None:
+        return [function(items[0])]
+    results: list[Any] = []
+    with current().progress(title, len(items)) as advance:
+        work, segments = Work(partial(_in_a_list, function)), segments_of(len(items))
+        threads = at_once or cores()
+        allowance = Allowance(threads, threads, most=at_once or math.inf)
+        run_pass(work, items, segments, results.extend, allowance, advance)
+    return results
+
+
+def first_block(data: Dataset, each: Callable[[Block], Any]) -> Any:
+    """`each(the first block)`, which is too little work to count as a pass."""
+    data, allowance = made_ready(data)
+    work, found = Work(partial(_of_block, data, each), data=data), list[Any]()
+    run_pass(work, [(data.spans[0], ALL)], [[range(1)]], found.append, allowance)
+    return found[0]
 
 
 def add_pairs(left: tuple[Any, Any], right: tuple[Any, Any]) -> tuple[Any, Any]:
@@ -99,46 +120,23 @@ def add_pairs(left: tuple[Any, Any], right: tuple[Any, Any]) -> tuple[Any, Any]:
     return left[0] + right[0], left[1] + right[1]
 
 
-def _place(whole: np.ndarray, block: Block) -> None:
-    whole[block.span] = block.spread(block.values)
-
-
-def _is_worth_saving(seconds: float) -> bool:
-    """A pass of less than a moment is cheaper to do again than to store, until such add up."""
-    runtime = current()
-    moment = runtime.checkpoint_seconds / 40
-    unsaved = sum(one.seconds for one in runtime.passes if one.seconds < moment)
-    return seconds >= moment or unsaved >= 2 * runtime.checkpoint_seconds
-
-
-def _placed(block: Block) -> tuple[slice, Array]:
+def spread_rows(block: Block) -> tuple[slice, Array]:
     return block.span, block.spread(block.values)
 
 
-def _tasks(data: Dataset) -> list[Task]:
-    """A long pass folds several blocks in each task, so that fewer summaries travel."""
-    regions = [(span, ALL) for span in data.spans]
-    products = max(1, data.block_rows * current().footprint.summary // 8)
-    size = min(_MOST_BLOCKS_IN_A_TASK, math.isqrt(len(regions)) // 3)
-    size = max(1, min(size, int(_MOST_PRODUCTS_IN_A_TASK / products)))
-    singly = max(0, len(regions) - 2 * size)  # so that the workers finish together
-    return [regions[span] for span in spans(singly, size)] + [[one] for one in regions[singly:]]
+def _is_worth_saving(seconds: float) -> bool:
+    """Skip the checkpoints of passes under 0.5 s, until such passes add up to 40 s."""
+    runtime = current()
+    short = runtime.checkpoint_seconds / 40
+    unsaved = sum(one.seconds for one in runtime.passes if one.seconds < short)
+    return seconds >= short or unsaved >= 2 * runtime.checkpoint_seconds
 
 
-def _summarise_next(
-    data: Dataset,
-    summarise: Callable[[Block], Any],
-    merge: Merge[Any],
-    so_far: Any,
-    region: Region,
-    stored: Array,
-) -> Any:
+def _of_block(data: Dataset, each: Callable[[Block], Any], region: Region, stored: Array) -> Any:
     block = data.block(region[0], stored)
     with turn_at(block.values):
-        return _merged(merge, so_far, summarise(block))
+        return each(block)
 
 
-def _merged(merge: Merge[Any], left: Any, right: Any) -> Any:
-    if left is None or right is None:
-        return right if left is None else left
-    return merge(left, right)
+def _in_a_list(function: Callable[[Any], Any], item: Any) -> list[Any]:
+    return [function(item)]

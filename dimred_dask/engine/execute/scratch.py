@@ -4,30 +4,35 @@ import shutil
 import tempfile
 import time
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from dimred_dask.engine.data.dataset import BLOCK_BYTES, LARGEST_BLOCK_BYTES, Dataset
+from dimred_dask.engine.data.blocks import needs_rechunk, panel_edges
+from dimred_dask.engine.data.dataset import Dataset
 from dimred_dask.engine.data.matrix import (
     ALL,
+    Files,
     Matrix,
+    Region,
     between,
-    grouped_edges,
     overlaps,
     regular_edges,
 )
-from dimred_dask.engine.execute.tasks import Region, Work, results
+from dimred_dask.engine.execute.budget import Allowance, allowance, budget, peak_bytes
+from dimred_dask.engine.execute.graph import Work, segments_of
+from dimred_dask.engine.execute.running import run_pass
 from dimred_dask.engine.runtime import Pass, current
 from dimred_dask.errors import RunError
 from dimred_dask.numerics.blocks.arrays import Array, is_sparse
 from dimred_dask.numerics.blocks.tiles import joined
 
-_TITLE = "copy to scratch"
+TITLE = "copy to scratch"
 
 
 class Folder:
@@ -67,7 +72,7 @@ class Tiles(Matrix):
         self.places = np.zeros((len(row_edges) - 1, len(column_edges) - 1, 2), dtype=np.int64)
 
     def write(self, region: Region, values: Array) -> tuple[int, int, list[int]]:
-        """Store the whole tiles of a region, and return what `record` needs to find them."""
+        """Store the whole tiles of a region, and return their places."""
         column = int(self.column_edges.searchsorted(region[1].start or 0))
         parts = list(overlaps(self.row_edges, region[0]))
         first, offsets = parts[0][0], []
@@ -79,9 +84,6 @@ class Tiles(Matrix):
                 for array in (tile.data, tile.indices, tile.indptr) if is_sparse(tile) else (tile,):
                     np.save(file, array if array.flags.forc else array.copy("K"))
         return first, column, offsets
-
-    def record(self, first: int, column: int, offsets: list[int]) -> None:
-        self.places[first : first + len(offsets), column] = [(first, at) for at in offsets]
 
     def read(self, rows: slice, columns: slice = ALL) -> Array:
         across = list(overlaps(self.column_edges, columns))
@@ -107,84 +109,55 @@ class Tiles(Matrix):
 
 def fill(
     tiles: Tiles,
-    source: Matrix,
+    data: Dataset,
     regions: list[Region],
-    piece: Callable[[Region, Array], tuple[Region, Array]],
-    at_once: int,
+    piece: Callable[[Region, Array], tuple[Region, Array]] | None = None,
 ) -> Tiles:
-    """Write each region of `source` to `tiles`; `piece` says where it goes, and as what."""
-    work, started = Work(source, partial(_write_piece, tiles, piece)), time.monotonic()
-    for place in copying(work, regions, at_once):
-        tiles.record(*place)
-    current().passes.append(Pass(_TITLE, source.shape[0], time.monotonic() - started))
+    """Write each region of the stored `data` to `tiles`, or the `piece` that is made of it."""
+    work, started = Work(partial(_write_piece, tiles, piece), data=data), time.monotonic()
+    allowed, places = allowance(data, current().footprint), list[Any]()
+    with current().progress(TITLE, len(regions)) as advance:
+        run_pass(work, regions, segments_of(len(regions)), places.extend, allowed, advance)
+    for first, column, offsets in places:
+        tiles.places[first : first + len(offsets), column] = [(first, at) for at in offsets]
+    current().passes.append(Pass(TITLE, data.shape[0], time.monotonic() - started))
     return tiles
 
 
-def copying(work: Work, regions: list[Region], at_once: int) -> Iterator[Any]:
-    """What `work` returns for each region as it copies that to scratch."""
-    with current().progress(_TITLE, len(regions)) as advance:
-        for done, result in enumerate(results(work, [[region] for region in regions], at_once), 1):
-            yield result
-            advance(done)
-
-
-def needs_rechunk(data: Dataset) -> bool:
-    """Whether row blocks are too large as stored, and chunks of fewer columns offer a way out."""
-    edges = data.matrix.column_edges
-    split = edges is None or len(edges) > 2
-    return split and data.block_rows * data.row_bytes > LARGEST_BLOCK_BYTES
-
-
-def block_bytes(data: Dataset) -> int:
-    """The largest block of a pass over `data`, or over its copy if it needs one."""
-    return int((data.ideal_rows if needs_rechunk(data) else data.block_rows) * data.row_bytes)
-
-
-def panel_bytes(data: Dataset) -> int:
-    """The most of awkward `data` that a task reads at once as it makes the copy."""
-    return int(data.block_rows * np.diff(_panel_edges(data)).max() * data.matrix.cell_bytes)
-
-
-def in_row_blocks(data: Dataset, at_once: int) -> Dataset:
-    """`data`, from a scratch copy if it is stored by columns."""
+def made_ready(data: Dataset) -> tuple[Dataset, Allowance]:
+    """`data` in row blocks, from a copy if it is stored by columns, and a pass's allowance."""
+    footprint, matrix = current().footprint, data.matrix
+    allowed = allowance(data, footprint)
+    matrix.keep_at_most(budget() - peak_bytes(data, footprint, allowed.threads))
     if not needs_rechunk(data):
-        return data
-    matrix = data.matrix
+        return data, allowed
     if matrix.row_copy is None:
-        tall = between(data.edges)
+        tall, columns = data.spans, panel_edges(data)
         rows = [regular_edges(s.stop - s.start, data.ideal_rows) + s.start for s in tall]
-        columns = _panel_edges(data)
         tiles = Tiles(np.unique(np.concatenate(rows)), columns, matrix.dtype, matrix.density)
-        regions = [(span, panel) for span in tall for panel in between(columns)]
-        matrix.row_copy = fill(tiles, matrix, regions, _in_place, at_once)
-    return replace(data, matrix=Copied(matrix.row_copy, matrix.locate))
+        matrix.row_copy = fill(tiles, data, list(product(tall, between(columns))))
+    return replace(data, matrix=Copied(matrix.row_copy, matrix)), allowed
 
 
 class Copied(Matrix):
     """A copy whose rows are still named after the files that they came from."""
 
-    def __init__(self, copy: Matrix, locate: Callable[[int], str]) -> None:
-        self.copy, self._locate = copy, locate
+    def __init__(self, copy: Matrix, source: Matrix) -> None:
         self.shape, self.dtype, self.density = copy.shape, copy.dtype, copy.density
         self.row_edges, self.column_edges = copy.row_edges, np.array([0, copy.shape[1]])
+        self.copy, self.source = copy, source
 
     def read(self, rows: slice, columns: slice = ALL) -> Array:
         return self.copy.read(rows, columns)
 
+    def files_of(self, region: Region) -> Files:
+        return self.source.files_of(region)
+
     def locate(self, row: int) -> str:
-        return self._locate(row)
-
-
-def _panel_edges(data: Dataset) -> np.ndarray:
-    columns = max(1, int(2 * BLOCK_BYTES / (data.block_rows * data.matrix.cell_bytes)))
-    return grouped_edges(data.matrix.column_edges, data.matrix.shape[1], columns)
-
-
-def _in_place(region: Region, values: Array) -> tuple[Region, Array]:
-    return region, values
+        return self.source.locate(row)
 
 
 def _write_piece(
-    tiles: Tiles, piece: Callable[..., Any], _: None, region: Region, values: Array
-) -> Any:
-    return tiles.write(*piece(region, values))
+    tiles: Tiles, piece: Callable[..., Any] | None, region: Region, values: Array
+) -> list[Any]:
+    return [tiles.write(*(piece(region, values) if piece else (region, values)))]

@@ -5,11 +5,9 @@ from functools import partial
 import numpy as np
 
 from dimred_dask.engine.data.dataset import BLOCK_BYTES, Block, Dataset
-from dimred_dask.engine.data.matrix import ALL, regular_edges
-from dimred_dask.engine.execute.budget import made_ready
+from dimred_dask.engine.data.matrix import ALL, Region, regular_edges
 from dimred_dask.engine.execute.reduce import reduce
-from dimred_dask.engine.execute.scratch import Tiles, fill
-from dimred_dask.engine.execute.tasks import Region
+from dimred_dask.engine.execute.scratch import Tiles, fill, made_ready
 from dimred_dask.numerics.blocks.arrays import Array, is_sparse
 
 
@@ -26,10 +24,10 @@ def by_columns(data: Dataset) -> tuple[Dataset, np.ndarray, np.ndarray | None]:
     if is_stored_as_used(data):
         weights = Block(data, slice(0, rows), None).weights
         return Dataset(data.matrix.transposed()), np.ones(rows, bool), weights
-    data, at_once = made_ready(data)
+    data = made_ready(data)[0]
     step = int(2 * BLOCK_BYTES * features / (rows * data.stages[-1].row_bytes or 1))
     tiles = Tiles(regular_edges(features, step), data.edges, data.dtype, data.density)
-    fill(tiles, data.matrix, [(span, ALL) for span in data.spans], partial(_turn, data), at_once)
+    fill(tiles, data, [(span, ALL) for span in data.spans], partial(_turn, data))
     in_use, weights = np.zeros(rows, bool), np.zeros(rows)
     for numbers, their_weights in reduce(data, _rows_in_use, title="rows in use"):
         in_use[numbers], weights[numbers] = True, 1.0 if their_weights is None else their_weights

@@ -2,9 +2,8 @@
 
 import uuid
 import weakref
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from functools import partial
+from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import dask
@@ -12,22 +11,28 @@ import dask.array as da
 import numpy as np
 
 from dimred_dask.engine.data.dataset import Dataset
-from dimred_dask.engine.data.matrix import ALL, Matrix, as_csr, between, overlaps
+from dimred_dask.engine.data.matrix import (
+    ALL,
+    GraphMatrix,
+    Matrix,
+    Region,
+    as_csr,
+    between,
+    overlaps,
+    part_of,
+)
 from dimred_dask.engine.execute.blas import one_blas_thread
-from dimred_dask.engine.execute.budget import budget, made_ready
-from dimred_dask.engine.execute.tasks import Region, Task, Work, active_client
-from dimred_dask.engine.passes.holding import USUALLY_KEPT, room
-from dimred_dask.engine.runtime import current
+from dimred_dask.engine.execute.scratch import made_ready
+from dimred_dask.engine.passes.block_cache import USUALLY_KEPT
 from dimred_dask.errors import InputError
 from dimred_dask.numerics.blocks.arrays import Array, dtype_with_nan, is_sparse, masked_as_nan
 from dimred_dask.numerics.blocks.tiles import joined
 
-_MOST_TASKS_IN_A_GRAPH = 2048
 _FEW_CHUNKS = 4  # too few to keep the cores busy
 _datasets: weakref.WeakValueDictionary[str, Dataset] = weakref.WeakValueDictionary()
 
 
-class DaskMatrix(Matrix):
+class DaskMatrix(GraphMatrix):
     """A two-dimensional Dask array of dense, masked or SciPy sparse chunks."""
 
     may_wait = False
@@ -53,67 +58,36 @@ class DaskMatrix(Matrix):
         self.density = density
 
     def read(self, rows: slice, columns: slice = ALL) -> Array:
-        return dask.compute(self._region(self.array.to_delayed(), (rows, columns)))[0]
+        return _plain(self.array[rows, columns].compute(), self.dtype)
 
     def transposed(self) -> Matrix:
         return DaskMatrix(self.array.T, self.density)
 
     def __getstate__(self) -> dict[str, Any]:
         """Tasks get their chunks from the graph, so the array never travels with them."""
-        return {**vars(self), "array": None}
+        return {**vars(self), "array": None, "_optimized": None}
 
-    def results(
-        self, work: Work, tasks: Sequence[Task], at_once: int, client: Any
-    ) -> Iterator[Any]:
-        """Run the tasks as part of the array's graph.
+    @property
+    def graph(self) -> dict[Any, Any]:
+        return self._optimized[0]
 
-        Whatever chunks share, such as a mean, is computed once for each graph, so a graph takes
-        as many tasks as there is room for results.
-        """
-        chunks = self.array.to_delayed()
-        step = dask.delayed(partial(_step, work), name=f"step-{uuid.uuid4().hex}", traverse=False)
-        size = budget() // 8 // max(1, current().footprint.summary)
-        size = min(max(size, at_once), _MOST_TASKS_IN_A_GRAPH)
-        where = {"scheduler": client or "threads", "num_workers": at_once}
-        for start in range(0, len(tasks), size):
-            ends = []
-            for task in tasks[start : start + size]:
-                result = None
-                for region in task:
-                    result = dask.delayed(_call)(step, result, region, self._region(chunks, region))
-                ends.append(result)
-            with one_blas_thread():
-                finished = list(dask.compute(*ends, optimize_graph=False, **where))
-            while finished:
-                yield finished.pop(0)
+    def chunk_keys(self, region: Region) -> list[Any]:
+        (down, across), keys = self._parts(region), self._optimized[1]
+        return [keys[row][column] for row, _, _ in down for column, _, _ in across]
 
-    def _region(self, chunks: np.ndarray, region: Region) -> Any:
-        rows, columns, grid = _grid(chunks, (self.chunk_edges, self.column_edges), region)
-        return dask.delayed(partial(_join, self.dtype, rows, columns))(grid)
+    def values_of(self, region: Region, chunks: Sequence[Array]) -> Array:
+        (down, across), plain = self._parts(region), (_plain(one, self.dtype) for one in chunks)
+        return joined(
+            [[part_of(next(plain), rows, part) for _, part, _ in across] for _, rows, _ in down]
+        )
 
+    def _parts(self, region: Region) -> list[list[tuple[int, slice, slice]]]:
+        return [list(one) for one in map(overlaps, (self.chunk_edges, self.column_edges), region)]
 
-class _Computed(Matrix):
-    """A Dask array's chunks, in memory."""
-
-    in_memory = True
-
-    def __init__(self, source: DaskMatrix) -> None:
-        self.shape, self.dtype, self.density = source.shape, source.dtype, source.density
-        self.row_edges, self.column_edges = source.row_edges, source.column_edges
-        self.edges = source.chunk_edges, source.column_edges
-        array = source.array.persist(scheduler="threads", num_workers=current().workers)
-        self.chunks = {key[1:]: chunk for key, chunk in array.dask.items()}
-
-    def read(self, rows: slice, columns: slice = ALL) -> Array:
-        return _join(self.dtype, *_grid(self.chunks, self.edges, (rows, columns)))
-
-
-def persist_if_small(data: Dataset) -> Dataset:
-    """`data`, computed once if it is a small Dask array: a graph for each pass would cost more."""
-    matrix = data.matrix
-    if not isinstance(matrix, DaskMatrix) or active_client() or matrix.density is not None:
-        return data
-    return replace(data, matrix=_Computed(matrix)) if matrix.array.nbytes <= room() else data
+    @cached_property
+    def _optimized(self) -> tuple[dict[Any, Any], list[list[Any]]]:
+        [array] = dask.optimize(self.array)
+        return dict(array.__dask_graph__()), array.__dask_keys__()
 
 
 def from_memory(values: np.ndarray, row_chunks: tuple[int, ...]) -> da.Array:
@@ -163,34 +137,6 @@ def _block(data: Dataset, *stored: Array, block_id: tuple[int, int]) -> Array:
     return values if data.density is None else as_csr(values)
 
 
-def _grid(
-    chunks: Any, edges: tuple[np.ndarray, np.ndarray], region: Region
-) -> tuple[list[slice], list[slice], list[list[Any]]]:
-    """The part of each row and each column of chunks that `region` takes, and those chunks."""
-    down, across = map(list, map(overlaps, edges, region))
-    grid = [[chunks[row, column] for column, _, _ in across] for row, _, _ in down]
-    return [part for _, part, _ in down], [part for _, part, _ in across], grid
-
-
-def _join(
-    dtype: np.dtype, down: list[slice], across: list[slice], grid: list[list[Array]]
-) -> Array:
-    return joined(
-        [
-            [
-                _cut(_plain(chunk, dtype), rows, part)
-                for chunk, part in zip(line, across, strict=True)
-            ]
-            for line, rows in zip(grid, down, strict=True)
-        ]
-    )
-
-
-def _cut(chunk: Array, rows: slice, columns: slice) -> Array:
-    whole = chunk.shape == (rows.stop - rows.start, columns.stop - columns.start)
-    return chunk if whole else chunk[rows, columns]
-
-
 def _plain(chunk: Array, dtype: np.dtype) -> Array:
     if is_sparse(chunk):
         return as_csr(chunk).astype(dtype, copy=False)
@@ -202,12 +148,3 @@ def _plain(chunk: Array, dtype: np.dtype) -> Array:
             "cannot hold NaN. Pass dask.array.ma.masked_array(X), or X.astype(float)."
         )
     return np.asarray(masked_as_nan(chunk), dtype)
-
-
-def _step(work: Work, so_far: Any, region: Region, values: Array) -> Any:
-    with one_blas_thread():
-        return work.step(so_far, region, values)
-
-
-def _call(step: Any, *arguments: Any) -> Any:
-    return step(*arguments)

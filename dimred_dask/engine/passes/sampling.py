@@ -2,15 +2,12 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from dimred_dask.engine.data.dataset import Block, Dataset
-from dimred_dask.engine.data.matrix import ALL
-from dimred_dask.engine.execute.budget import made_ready
-from dimred_dask.engine.execute.reduce import reduce
-from dimred_dask.engine.execute.tasks import Region, Work, results
+from dimred_dask.engine.execute.reduce import first_block, reduce
 from dimred_dask.errors import InputError
 from dimred_dask.numerics.blocks.arrays import Array, to_host
 from dimred_dask.numerics.blocks.keys import row_keys
@@ -81,13 +78,11 @@ def sample_of_two_or_more(data: Dataset, size: int, seed: int) -> Sample:
 
 def head(data: Dataset, size: int) -> Array:
     """Up to `size` rows of the first block: a cheap look that only steers a choice of speed."""
-    data = made_ready(data)[0]
-    work = Work(data.matrix, partial(_head, data, size))
-    return next(results(work, [[(data.spans[0], ALL)]], 1))
+    return first_block(data, partial(_head, size))
 
 
-def _head(data: Dataset, size: int, _: Any, region: Region, stored: Array) -> Array:
-    values = data.block(region[0], stored).values
+def _head(size: int, block: Block) -> Array:
+    values = block.values
     return to_host(values[:: max(1, values.shape[0] // size)][:size]).copy()
 
 

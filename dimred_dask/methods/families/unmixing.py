@@ -7,10 +7,10 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
+from dimred_dask.engine.data.blocks import block_bytes
 from dimred_dask.engine.data.dataset import Block, Dataset
 from dimred_dask.engine.execute.reduce import reduce
-from dimred_dask.engine.execute.scratch import block_bytes
-from dimred_dask.engine.passes.holding import hold, room
+from dimred_dask.engine.passes.block_cache import materialize, room
 from dimred_dask.engine.runtime import Footprint, notice, using
 from dimred_dask.methods.base import Method, Plan
 from dimred_dask.methods.checking import ScoreCheck
@@ -68,7 +68,9 @@ class UnmixingMethod(Method):
         whitening = self._signs(principal) / deviations
         # The plan has room for the copy that the budget counts by itself once the rows are mapped.
         with using(footprint=replace(plan.footprint, task=plan.footprint.task - block_bytes(data))):
-            whitened = hold(scores.map(partial(_scaled, whitening), len(whitening), scores.dtype))
+            whitened = materialize(
+                scores.map(partial(_scaled, whitening), len(whitening), scores.dtype)
+            )
         rotation = self._fastica(whitened)
         self.unmixing_, self.remixing_ = rotation * whitening, rotation / whitening
         self.n_samples_, self.mean_ = rows, principal.mean_

@@ -8,7 +8,7 @@ import numpy as np
 from dimred_dask.engine.data.dataset import Dataset
 from dimred_dask.engine.execute.budget import peak_bytes, reserve
 from dimred_dask.engine.execute.device import may_use_float32
-from dimred_dask.engine.passes.holding import USUALLY_KEPT
+from dimred_dask.engine.passes.block_cache import USUALLY_KEPT
 from dimred_dask.engine.runtime import Footprint, using
 from dimred_dask.errors import InputError
 from dimred_dask.methods.solvers.gram import axes_bytes, fits_float32

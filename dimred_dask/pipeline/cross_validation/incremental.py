@@ -48,11 +48,14 @@ class Streamed(Learner):
         fields = [("key", np.float64), ("target", target), ("weight", np.float64)]
         row = np.dtype([*fields, ("scores", scores.dtype, (scores.shape[1],))])
         folder, count = Folder(), 1 + scores.shape[0] * row.itemsize // _BATCH_BYTES
-        for rows in stream(scores, partial(self._sorted_rows, row), title="shuffle scores"):
+
+        def deal(rows: np.ndarray) -> None:
             edges = rows["key"].searchsorted(np.arange(1, count) / count)
             for number, part in enumerate(np.split(rows, edges)):
                 with (folder.path / str(number)).open("ab") as file:
                     file.write(part.tobytes())
+
+        stream(scores, partial(self._sorted_rows, row), deal, title="shuffle scores")
         for number in range(count):
             if len(batch := np.fromfile(folder.path / str(number), row)):
                 yield batch[np.argsort(batch["key"])]

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from dimred_dask.engine.data.dataset import Dataset, is_present
-from dimred_dask.engine.execute.budget import budget, peak_bytes, reserve, tasks_at_once
-from dimred_dask.engine.passes.remembering import worth_remembering
+from dimred_dask.engine.execute.budget import allowance, budget, peak_bytes, reserve
+from dimred_dask.engine.passes.block_cache import worth_caching
 from dimred_dask.engine.runtime import Footprint
 from dimred_dask.methods.base import Plan
 from dimred_dask.methods.families.supervised import is_labelled
@@ -40,26 +40,26 @@ class Schedule:
     """Of the cross-validation."""
 
     @property
-    def remembered(self) -> int:
+    def cached_bytes(self) -> int:
         """Bytes of input that are kept from pass to pass, in what the tasks leave of the budget."""
         if self.plans[0] is None:
             return 0
         passes = 1 + self.plans[0].passes + (self.choice.passes if self.choice else 0)
-        return worth_remembering(self.loads[0][0], passes, budget() - self._working_bytes)
+        return worth_caching(self.loads[0][0], passes, budget() - self._working_bytes)
 
     @property
     def peak(self) -> int:
         """A budget that is too small is refused."""
-        return self._working_bytes + self.remembered
+        return self._working_bytes + self.cached_bytes
 
     @property
     def tasks(self) -> int:
-        return min(tasks_at_once(*load) for load in self.loads)
+        return min(allowance(*load).threads for load in self.loads)
 
     @property
     def _working_bytes(self) -> int:
         return max(
-            peak_bytes(data, needs, min(tasks_at_once(data, needs), max(1, len(data.spans))))
+            peak_bytes(data, needs, min(allowance(data, needs).threads, max(1, len(data.spans))))
             for data, needs in self.loads
         )
 

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from dimred_dask.engine.data.dataset import Dataset
-from dimred_dask.engine.passes.remembering import remembering
+from dimred_dask.engine.passes.block_cache import cached
 from dimred_dask.engine.runtime import log
 from dimred_dask.errors import InputError
 from dimred_dask.models import Model, add_model
@@ -41,7 +41,7 @@ def build(job: Job, draft: Draft) -> dict[str, Any]:
     )
     if not data.shape[0]:
         raise InputError(f"The input has no rows: {job.inputs.files[0].name} is empty.")
-    data = remembering(data, schedule(job, data).remembered)
+    data = cached(data, schedule(job, data).cached_bytes)
     source, done = data, 0
     measured: dict[str, Any] = {}
     if options := job.config.sections.cross_validate:

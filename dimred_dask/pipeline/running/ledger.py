@@ -1,7 +1,6 @@
 """Which rows a result already has of each file, and so which rows an append must add."""
 
 from collections import defaultdict
-from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -9,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from dimred_dask.engine.data.dataset import Block, Dataset
-from dimred_dask.engine.execute.reduce import stream
+from dimred_dask.engine.execute.reduce import reduce
 from dimred_dask.errors import InputError
 from dimred_dask.methods.base import Method
 from dimred_dask.pipeline.planning.identity import Job
 from dimred_dask.pipeline.steps.projection import Projection
 from dimred_dask.sources import rows_from
+from dimred_dask.store.arrays import StoredArray
 from dimred_dask.store.locations import Entry
 from dimred_dask.store.result import Result, digest
 from dimred_dask.store.secrets import redact
@@ -128,28 +128,28 @@ class Ledger:
     def _agrees(self, data: Dataset, known: list[SourceRecord], first: int) -> bool:
         """Whether the known rows, from `first` on, still have the scores that are stored."""
         starts, stops = np.array([source["rows"] for source in known]).T
-        score = partial(_scored, Projection(self.steps, 0, ("scores",)).for_tasks())
-        edges, stored = np.append(0, np.cumsum(stops - starts)), self.present["scores"]
-        blocks: Any = stream(rows_from(data, first), score, title="check known rows")
-        with closing(blocks):
-            for span, scores in blocks:
-                low = np.clip(first + span.start - edges[:-1], 0, stops - starts)
-                high = np.clip(first + span.stop - edges[:-1], 0, stops - starts)
-                parts = [
-                    stored[a:b] for a, b in zip(starts + low, starts + high, strict=True) if a < b
-                ]
-                old = np.concatenate([stored[:0], *parts])
-                slack = _ROUNDING * np.nan_to_num(np.abs(old)).max(axis=0, initial=0)
-                if not np.isclose(scores[: len(old)], old, 0, slack, equal_nan=True).all():
-                    return False
-                if first + span.stop >= edges[-1]:
-                    break
-        return True
+        projection = Projection(self.steps, 0, ("scores",)).for_tasks()
+        each = partial(_agrees, projection, self.present["scores"], starts, stops, first)
+        return reduce(rows_from(data, first), each, min, title="check known rows") is not False
 
 
-def _scored(projection: Projection, block: Block) -> tuple[slice, np.ndarray]:
-    whole = slice(0, block.span.stop - block.span.start)
-    return block.span, projection(block, whole)[0]["scores"]
+def _agrees(
+    projection: Projection,
+    stored: StoredArray,
+    starts: np.ndarray,
+    stops: np.ndarray,
+    first: int,
+    block: Block,
+) -> bool | None:
+    span, edges = block.span, np.cumsum(stops - starts) - (stops - starts)
+    low, high = (np.clip(first + row - edges, 0, stops - starts) for row in (span.start, span.stop))
+    parts = [stored[a:b] for a, b in zip(starts + low, starts + high, strict=True) if a < b]
+    if not parts:
+        return None
+    old = np.concatenate(parts)
+    scores = projection(block, slice(0, len(old)))[0]["scores"]
+    slack = _ROUNDING * np.nan_to_num(np.abs(old)).max(axis=0, initial=0)
+    return bool(np.isclose(scores, old, 0, slack, equal_nan=True).all())
 
 
 def _marks(file: Entry) -> tuple[Any, ...]:
