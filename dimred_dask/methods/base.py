@@ -101,10 +101,6 @@ class Method(ABC):
         whole = self.restore(self.parameters | {"n_components": "all"}, self.state)
         return self.merged([whole]).state["explained_variance_ratio_"]
 
-    def residual_rounding(self, data: Dataset) -> float:
-        """The `reconstruction_error` that rounding alone may give a row of the training `data`."""
-        return 0.0
-
     def projection_footprint(self, data: Dataset, n_components: int) -> Footprint:
         """What `outputs` needs for a block of `data`, beyond what it returns."""
         return Footprint(task=64 << 20, held=16 * n_components * data.shape[1])

@@ -97,13 +97,14 @@ class KernelLDA(Discriminant, KernelMethod):
             del drawn
             whitening = to_host(whitener(self.among_landmarks(), self.kernel_.is_indefinite, 1))
             kernel = self.kernel_features()(pilot)
-            if self._must_whiten_first(kernel, whitening, data.dtype):
+            found = None
+            if not self._must_whiten_first(kernel, whitening, data.dtype):
+                found = self._learn_unwhitened(data, whitening, pilot, rows)
+            if found is None:
                 whitened = Whitened(self.kernel_features(), whitening)
-                summary, trace = self._summed(data, whitened, "kernel (whitened)")
-                self._adopt(summary, whitening, rows)
-            else:
-                summary, trace = self._learn_unwhitened(data, whitening, pilot, rows)
-        self.projects_in_float32_ = not is_double(data.dtype) and self._float32_suffices(pilot)
+                found = self._summed(data, whitened, "kernel (whitened)")
+                self._adopt(found[0], whitening, rows)
+        summary, trace = found
         captured, mean = float(summary.squares.sum()), summary.mean
         if self.kernel_.is_indefinite:
             missed = self.left_out_of_indefinite(pilot, whitening)
@@ -114,18 +115,27 @@ class KernelLDA(Discriminant, KernelMethod):
 
     def _learn_unwhitened(
         self, data: Dataset, whitening: np.ndarray, pilot: Array, rows: float
-    ) -> tuple[ClassMoments, float]:
-        """The scatter is always summed in float64; the kernel itself may not need that."""
-        features, many = self.kernel_features(), data.shape[0] > 8 * len(whitening)
-        if many and not is_double(data.dtype) and data.shape[1] >= _WORTH_FLOAT32:
-            summary, trace = self._summed(data, partial(_in_float32, features), "kernel (float32)")
-            if np.isfinite(summary.within).all():
-                self._adopt(summary := summary.through(whitening), whitening, rows)
-                if self._float32_suffices(pilot):
-                    return summary, trace
-        summary, trace = self._summed(data, features, "kernel (float64)")
-        self._adopt(summary := summary.through(whitening), whitening, rows)
-        return summary, trace
+    ) -> tuple[ClassMoments, float] | None:
+        """None if the answer shows that each tile must be whitened before it is multiplied.
+
+        The scatter is always summed in float64; the kernel itself may not need that.
+        """
+        routes: dict[str, FeatureMap] = {"float64": self.kernel_features()}
+        narrow, many = not is_double(data.dtype), data.shape[0] > 8 * len(whitening)
+        if many and narrow and data.shape[1] >= _WORTH_FLOAT32:
+            routes = {"float32": partial(_in_float32, self.kernel_features())} | routes
+        for precision, features in routes.items():
+            raw, trace = self._summed(data, features, f"kernel ({precision})")
+            if precision == "float32" and not np.isfinite(raw.within).all():
+                continue
+            self._adopt(summary := raw.through(whitening), whitening, rows)
+            # Unlike the pilot, these sums have seen every row, an outlier too.
+            growth = raw.squares @ self.coefficients_**2 / (self.score_variance_ * raw.weight)
+            suffices = narrow and growth.max() <= 1e7 and self._float32_suffices(pilot)
+            if suffices or (precision == "float64" and growth.max() <= 1e10):
+                self.projects_in_float32_ = bool(suffices)
+                return summary, trace
+        return None
 
     def _summed(
         self, data: Dataset, features: FeatureMap, title: str

@@ -158,9 +158,6 @@ class KernelPCA(KernelMethod):
             variance, slack=100 * EPS * (variance[0] + abs(self.mean_square_)) / variance
         )
 
-    def residual_rounding(self, data: Dataset) -> float:
-        return float(CUTOFF * (self.explained_variance_.sum() + abs(self.mean_square_)))
-
     def _adopt(
         self, axes: KernelAxes, among: Array, trace: float, wanted: Components
     ) -> np.ndarray:
@@ -180,7 +177,8 @@ class KernelPCA(KernelMethod):
         self.explained_variance_ratio_ = self.eigenvalues_ / axes.captured
         self.coefficients_, self.offsets_ = coefficients * flips, offsets * flips
         self.mean_coefficients_, self.mean_square_ = axes.mean_coefficients, float(axes.mean_square)
-        self.cutoff_ = CUTOFF
+        self.cutoff_, whole = CUTOFF, self.explained_variance_.sum() + abs(self.mean_square_)
+        self.residual_rounding_ = float(CUTOFF * whole)
         return anchors * flips
 
     def _report(

@@ -99,10 +99,10 @@ class LFA(InvertibleLinearMethod):
         self.adopt_map(spectrum.mean, scalings, spectrum.variance, (chosen**2).sum(axis=0))
         self.adopt_inverse((np.linalg.pinv(chosen) * deviations) @ modes, spectrum.factors)
         self.scale_, self.n_samples_, self.n_modes_ = spectrum.scale, spectrum.weight, len(modes)
-
-    def residual_rounding(self, data: Dataset) -> float:
-        spread = self.explained_variance_.sum()
-        return rounding_residual(spread, self.mean_ * self.factors_, data.dtype)
+        held, factors = np.einsum("ij,ji->i", scalings, self.patterns_), spectrum.factors
+        self.residual_rounding_ = rounding_residual(
+            spectrum.variance * factors**2, spectrum.mean * factors, held, data.dtype
+        )
 
     def _pca(self) -> PCA:
         given = self.checked_parameters()

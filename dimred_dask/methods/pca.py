@@ -20,12 +20,11 @@ from dimred_dask.methods.solvers import SOLVERS, cheapest, covariance, krylov
 from dimred_dask.methods.solvers.problem import Axes, Problem, needed_factors
 from dimred_dask.methods.solvers.rank import above_rounding
 from dimred_dask.numerics.blocks.arrays import Array, beside, is_sparse, on_gpu, score_dtype
-from dimred_dask.numerics.blocks.tiles import by_tiles
+from dimred_dask.numerics.blocks.tiles import by_tiles, spans, tile_rows
 from dimred_dask.numerics.linalg.eigen import signs
 from dimred_dask.numerics.summaries.centring import Centred, projected, projection_rows, rebuilt
 from dimred_dask.numerics.summaries.moments import DIAGONAL, FLOAT64, QR, Moments
 from dimred_dask.numerics.summaries.precision import (
-    EPS,
     amplification,
     may_project_in_float32,
     rounding_residual,
@@ -183,11 +182,6 @@ class PCA(ScaledMethod):
     def score_variance(self) -> np.ndarray:
         return np.ones(self.n_components_) if self.whiten else self.explained_variance_
 
-    def residual_rounding(self, data: Dataset) -> float:
-        spread = self.explained_variance_.sum()
-        cancelled = 0 if data.density is None else 64 * EPS * spread
-        return rounding_residual(spread, self.mean_ * self.factors_, data.dtype) + float(cancelled)
-
     def log_likelihood(self, values: Array) -> Array:
         """Of each row, under probabilistic PCA (Tipping and Bishop, 1999), as one column."""
         found = self.outputs(values, ("t2", "reconstruction_error"))
@@ -204,7 +198,12 @@ class PCA(ScaledMethod):
         tile = Centred.of(values, self.mean_, factors, dtype, self.mean_is_small_)
         scores = tile.times(self.components_.T)
         if is_sparse(values):
-            return np.maximum(tile.squared_norms() - (scores**2).sum(axis=1), 0)
+            lengths = tile.squared_norms()
+            errors = lengths - (scores**2).sum(axis=1)
+            cancelled = np.flatnonzero(errors < 1e-8 * lengths)  # these rows are made dense
+            for span in spans(len(cancelled), tile_rows(values.shape[1], 1 << 20)):
+                errors[cancelled[span]] = self._residual_tile(values[cancelled[span]].toarray())
+            return errors
         left = tile.explicit()
         left -= scores @ beside(scores, self.components_, scores.dtype)
         return np.einsum("ij,ij->i", left, left)
@@ -241,7 +240,14 @@ class PCA(ScaledMethod):
             notice(f"The centred data has rank {kept} to within its rounding, so {are_kept(kept)}.")
         values, vectors, moments = axes.values[:kept], axes.vectors[:, :kept], columns.moments
         total, freedom = columns.squares.sum(), moments.weight - 1
-        self.projects_in_float32_ = may_project_in_float32(values, vectors, columns.squares)
+        # Q is a difference too: float32 must resolve what the components leave of a row.
+        is_resolved = kept == len(vectors) or total - values.sum() > 1e-7 * total
+        may = may_project_in_float32(values, vectors, columns.squares)
+        self.projects_in_float32_ = bool(may and is_resolved)
+        held = np.einsum("ij,ij->i", vectors, vectors, dtype=np.float64)
+        self.residual_rounding_ = rounding_residual(
+            columns.squares / freedom, moments.mean * columns.factors, held, problem.dtype
+        )
         narrow = self.projects_in_float32_ and problem.dtype.kind == "f"
         narrow = narrow and problem.dtype.itemsize <= 4
         self.components_: np.ndarray = np.array(

@@ -83,14 +83,17 @@ def in_input_units(
 def means(data: Dataset, preparation: Preparation) -> tuple[np.ndarray, np.ndarray]:
     """Each feature's weighted mean over the rows that have it, and its gaps. It takes a pass."""
     summarise = partial(_sums_and_counts, preparation)
-    totals = reduce(transformed(data, preparation), summarise, title="means for missing values")
-    sums, counts, gaps = np.zeros((3, len(preparation.features))) if totals is None else totals
+    found = reduce(
+        transformed(data, preparation), summarise, _joined, title="means for missing values"
+    )
+    (sums, counts, gaps), (low, high) = found
     for empty in np.flatnonzero(counts <= 0)[:1]:
         raise InputError(
             f"The column {_Labels(preparation)[empty]!r} has no values, so it has no mean. "
             "Leave it out with input.exclude."
         )
-    return sums / counts, gaps.astype(np.int64)
+    # Rounding must not fill the gaps of a constant column with another value.
+    return np.clip(sums / counts, low, high), gaps.astype(np.int64)
 
 
 def refilled(data: Dataset, keep: Callable[[Block], np.ndarray]) -> Dataset:
@@ -185,15 +188,27 @@ def _fill(fill: np.ndarray, block: Block) -> Block:
     return replace(block, values=values, filled=gaps.sum(axis=0))
 
 
-def _sums_and_counts(preparation: Preparation, block: Block) -> np.ndarray:
-    known = _zero_gaps(block.values)
+def _sums_and_counts(preparation: Preparation, block: Block) -> tuple[np.ndarray, np.ndarray]:
+    """For each feature its sum, weight and gaps; and its least and greatest value."""
+    values, known = block.values, _zero_gaps(block.values)
     _refuse_non_finite(preparation, block, known)
     weights = np.ones(known.shape[0]) if block.weights is None else block.weights
-    gaps = _mapped(block.values, np.isnan)
+    gaps, ends = _mapped(values, np.isnan), np.full((2, values.shape[1]), np.nan)
     if is_sparse(known):
-        return np.stack([weights @ known, weights.sum() - weights @ gaps, gaps.sum(axis=0)])
-    # einsum converts to float64 in small buffers, where `@` would copy the whole block.
-    return np.stack([*(np.einsum("i,ij->j", weights, x) for x in (known, ~gaps)), gaps.sum(axis=0)])
+        sums = [weights @ known, weights.sum() - weights @ gaps]
+        ends[:, np.bincount(values.indices, minlength=len(ends.T)) < len(weights)] = 0
+        np.fmin.at(ends[0], values.indices, values.data)
+        np.fmax.at(ends[1], values.indices, values.data)
+    else:
+        # einsum converts to float64 in small buffers, where `@` would copy the whole block.
+        sums = [np.einsum("i,ij->j", weights, cells) for cells in (known, ~gaps)]
+        ends[:] = (np.fmin.reduce(values), np.fmax.reduce(values)) if len(values) else np.nan
+    return np.stack([*sums, gaps.sum(axis=0)]), ends
+
+
+def _joined(left: tuple[Any, Any], right: tuple[Any, Any]) -> tuple[np.ndarray, np.ndarray]:
+    lows, highs = zip(left[1], right[1], strict=True)
+    return left[0] + right[0], np.stack([np.fmin(*lows), np.fmax(*highs)])
 
 
 def _refuse_non_finite(preparation: Preparation, block: Block, values: Array) -> None:

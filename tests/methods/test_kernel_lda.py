@@ -115,3 +115,15 @@ def test_classes_that_are_single_points():
 def test_what_cannot_work_is_named(model, rows, message):
     with pytest.raises(InputError, match=message):
         model.fit(rows, SPECIES)
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "linear"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("cells", [np.s_[4], np.s_[4, 2]])
+def test_a_sentinel_leaves_the_stated_variance_true(kernel, dtype, cells):
+    labels = np.arange(300) % 3
+    rows = np.random.default_rng(0).normal(size=(300, 5)) + 3 * np.eye(5)[labels]
+    rows[cells] = -999999
+    model = KernelLDA(kernel=kernel).fit(rows := rows.astype(dtype), labels)
+    found = model.transform(rows).var(axis=0, ddof=1, dtype=float)
+    np.testing.assert_allclose(found, model.score_variance_, rtol=1e-3)

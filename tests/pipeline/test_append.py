@@ -95,14 +95,15 @@ def test_a_growing_zarr_costs_only_its_new_rows(monkeypatch):
     array = zarr.create_array("in", data=first, chunks=(1000, 6))
     run(NIGHTLY)
     array.append(more)
-    checked, scored = [], ledger._scored
+    checked, scored = [], ledger._agrees
     monkeypatch.setattr(
-        ledger, "_scored", lambda *a: (checked.append(len(a[1].rows)), scored(*a))[1]
+        ledger, "_agrees", lambda *a: (checked.append(len(a[-1].rows)), scored(*a))[1]
     )
     record = run(NIGHTLY).record
     assert 0 < sum(checked) < 1500
     assert holds(first, more)
-    assert sum(one["rows"] for one in record["appends"][0]["passes"]) == 300
+    check, write = (one["rows"] for one in record["appends"][0]["passes"])
+    assert (check, write) == (sum(checked), 300)
     for row in (9349, 5):
         array[row], was = 0, array[row]
         array.append(more)

@@ -7,6 +7,7 @@ from scipy import sparse
 
 from dimred_dask import PCA, InputError, load, open_result, run
 from tests.jobs import dimred, job, shard, stored
+from tests.oracles import centred
 
 
 @pytest.fixture(autouse=True)
@@ -114,3 +115,46 @@ def test_new_rows_that_lie_far_from_the_sample_are_counted(method):
     record = run(job("new.npy", "out", model="model")).record
     assert record["far_rows"] == 7
     assert "Far from every row" in record["notices"][-1]
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_residual_is_right_beside_a_column_of_times(form, dtype):
+    rows = np.c_[gaussian(500, 6, seed=0), np.linspace(0, 3e9, 500)].astype(dtype)
+    left, singular, _ = np.linalg.svd(centred(rows), full_matrices=False)
+    found = PCA(3).fit(form(rows)).outputs(form(rows), ["reconstruction_error"])
+    expected = (left[:, 3:] ** 2) @ singular[3:] ** 2
+    np.testing.assert_allclose(found["reconstruction_error"], expected, rtol=1e-4)
+
+
+@pytest.mark.parametrize("method", ["pca", "lfa", "ica"])
+@pytest.mark.parametrize("step", [0, 30_000])
+def test_a_large_float32_column_does_not_raise_the_limit(method, step):
+    def limit(dtype):
+        rows = np.c_[gaussian(1000, 7, seed=0), 1.7e9 + step * np.arange(1000)].astype(np.float32)
+        shard(f"{dtype}.npy", rows.astype(dtype))
+        steps = [{"method": method, "n_components": 3}]
+        return run(job(f"{dtype}.npy", dtype, steps=steps, limits=0.99)).record["limits"]
+
+    assert limit("f4") == pytest.approx(limit("f8"), rel=1e-3)
+
+
+def test_limits_of_too_few_rows_get_a_notice():
+    shard("x.npy", gaussian(30, 4, seed=0))
+    assert "1 new row in 31" in run(job("x.npy", "out", 2, limits=0.99)).record["notices"][0]
+
+
+@pytest.mark.parametrize("value", [0.1, 20.7, 273.15])
+def test_a_constant_sensor_with_gaps_stays_constant(value):
+    rows = np.c_[gaussian(9000, 3, seed=0), np.full(9000, value)]
+    rows[::7, -1] = np.nan
+    shard("x.npy", rows)
+    run(
+        job(
+            {"path": "x.npy", "missing": "mean"},
+            "out",
+            steps=[{"method": "pca", "standardize": True}],
+        )
+    )
+    expected = np.linalg.eigvalsh(np.corrcoef(rows[:, :3].T))[::-1]
+    np.testing.assert_allclose(load("out").explained_variance_, expected)

@@ -31,7 +31,7 @@ STALLING = """if True:
     seconds, title, block = float(sys.argv[1]), sys.argv[2], Dataset.block
 
     def stalling(self, span, stored):
-        if f"/{title}" in str(getattr(current().checkpoints, "folder", "")) and span.start > 9000:
+        if f"/{title}" in str(getattr(current().checkpoints, "folder", "")) and span.start > 15000:
             time.sleep(seconds / 30)
             pathlib.Path("stalled").touch()
             time.sleep(60)

@@ -8,6 +8,7 @@ import operator
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 from dimred_dask.engine.data.dataset import Dataset
@@ -29,16 +30,16 @@ def segments_of(items: int, products_each: int = 1) -> list[Segment]:
     """
     size = min(int(items**0.25), int(_MOST_PRODUCTS_IN_A_LEAF / max(products_each, 1)))
     size = max(size, math.ceil(items / _MOST_LEAVES), 1)
-    singly = max(0, items - 2 * size)  # so that the workers finish together
-    leaves = [range(start, min(start + size, singly)) for start in range(0, singly, size)]
-    leaves += [range(item, item + 1) for item in range(singly, items)]
+    tail = items - items // 8  # its leaves are smaller, so that the workers finish together
+    starts = [*range(0, tail, size), *range(tail, items, max(1, size // 4))]
+    leaves = [range(*ends) for ends in pairwise([*starts, items])]
     length = _segment_length(len(leaves))
     return [leaves[start : start + length] for start in range(0, len(leaves), length)]
 
 
 def waiting_summaries(items: int) -> int:
     """The total so far, and one for each level of a segment's tree that has no partner yet."""
-    return max(3, _segment_length(items**0.75).bit_length())
+    return max(3, _segment_length(1.5 * items**0.75).bit_length())
 
 
 def _segment_length(leaves: float) -> int:
@@ -77,14 +78,14 @@ class Work:
         earlier: Node | None = None,
         *chunks: Any,
         reading: Callable[[], AbstractContextManager[Any]] = nullcontext,
-        computing: AbstractContextManager[Any] = nullcontext(),  # noqa: B008
+        core: AbstractContextManager[Any] = nullcontext(),  # noqa: B008
     ) -> Node:
         """One leaf. A Dask array's `chunks` come from the graph; other data is read here."""
         summary = earlier and earlier.summary
         for item in items:
             with reading():
                 values = () if self.data is None else (self.data.matrix.values_of(item, chunks),)
-            with computing, one_blas_thread():
+            with core, one_blas_thread():
                 summary = merged(self.merge, summary, self.summarise(item, *values))
             del values
         return Node(summary, self.merge, self.summary_bytes)
@@ -114,6 +115,7 @@ class Graph(dict):
     ) -> None:
         super().__init__(work.upstream.graph if work.upstream else {})
         self.name, self.work, self.pass_items, self.run, self.pack = name, work, items, run, pack
+        self.leaf_group = f"summarise-{name}"
 
     def add(self, key: tuple[Any, ...], function: Any, *arguments: Any, **options: Any) -> Any:
         from dask.task_spec import Task
@@ -132,7 +134,7 @@ class Graph(dict):
     def _leaf(self, leaf: range) -> Any:
         from dask.task_spec import TaskRef
 
-        group, call, node = f"summarise-{self.name}", (operator.call, self.run), None
+        group, call, node = self.leaf_group, (operator.call, self.run), None
         if not self.work.upstream:  # as a producer of data, it is queued until a worker is free
             return self.add((group, leaf.start), *call, self.pack(leaf), _data_producer=True)
         for at in leaf:  # a task for each block, which lets go of its chunks

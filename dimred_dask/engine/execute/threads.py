@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from itertools import count
@@ -25,16 +25,22 @@ def on_threads(
     threads: int,
     cores: int,
 ) -> None:
-    from dask.threaded import get
+    from dask import local, threaded
 
     readers = _Readers(cores, work.data is not None and work.data.matrix.remote)
-    failures: dict[int, Exception] = {}
+    failures: dict[int, BaseException] = {}
     done = count(segments[0][0].start + 1)
 
+    def while_wanted(leaf: range) -> Iterator[Any]:
+        """Rows before a bad one are still read, so that the error names the first of all."""
+        for at in leaf:
+            if min(tuple(failures), default=at) < at:
+                raise CancelledError
+            yield items[at]
+
     def run(leaf: range, *inputs: Any) -> Node:
-        own = items[leaf.start : leaf.stop]
         try:
-            return work(own, *inputs, reading=readers.reading, computing=readers.cores)
+            return work(while_wanted(leaf), *inputs, reading=readers.reading, core=readers.cores)
         except Exception as error:
             failures[leaf.start] = error
             raise
@@ -44,35 +50,31 @@ def on_threads(
             state["ready"].sort(reverse=True)
 
     def tell_progress(key: Any, *_: Any) -> None:
-        for _item in leaves.pop(key, ()):
+        for _item in graph[key].args[1] if key[0] == graph.leaf_group else ():
             advance(next(done))
 
     graph, last = Graph("pass", work, items, run, lambda leaf: leaf), None
     for number, segment in enumerate(segments):
         last = graph.add(("receive", number), partial(_hand, receive), graph.tree(segment), last)
-    leaves = {key: task.args[1] for key, task in graph.items() if key[0] == "summarise-pass"}
-    callbacks = [(None, start_in_row_order, None, tell_progress, None)]
     pool = ThreadPoolExecutor(threads, "dimred", initializer=readers.join)
-    try:
-        with one_blas_thread(), _awaited(pool, readers):
-            get(graph, ("receive", len(segments) - 1), pool=pool, callbacks=callbacks)
-    except Exception as error:
-        raise failures[min(failures)] if failures else error  # noqa: B904  The first bad row's.
+    get = partial(threaded.get, pool=pool) if threads > 1 else local.get_sync
+    callbacks = [(None, start_in_row_order, None, tell_progress, None)]
+    with one_blas_thread():
+        try:
+            get(graph, ("receive", len(segments) - 1), callbacks=callbacks)
+        except BaseException as error:
+            if error not in failures.values():  # a signal, or a merge that failed
+                failures[-1] = error
+        finally:  # Dask leaves tasks running after a failure, and none may write from here on
+            pool.shutdown(wait=False, cancel_futures=True)
+            readers.storage_is_slow.set()
+            pool.shutdown()
+    if failures:
+        raise failures[min(failures)]
 
 
 def _hand(receive: Callable[[Any], None], root: Node, _: None) -> None:
     receive(root.summary)
-
-
-@contextmanager
-def _awaited(pool: ThreadPoolExecutor, readers: "_Readers") -> Iterator[None]:
-    """Dask leaves tasks running after a failure, and none may write once its pass has ended."""
-    try:
-        yield
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
-        readers.storage_is_slow.set()
-        pool.shutdown()
 
 
 class _Readers:

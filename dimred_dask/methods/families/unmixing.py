@@ -74,6 +74,7 @@ class UnmixingMethod(Method):
         rotation = self._fastica(whitened)
         self.unmixing_, self.remixing_ = rotation * whitening, rotation / whitening
         self.n_samples_, self.mean_ = rows, principal.mean_
+        self.residual_rounding_ = principal.residual_rounding_
         principal.preparation_ = None  # this model keeps it
         self.principal_ = principal.snapshot().state
 
@@ -116,9 +117,6 @@ class UnmixingMethod(Method):
 
     def score_check(self) -> ScoreCheck:
         return ScoreCheck(self.score_variance, slack=np.max(self.principal().score_check().slack))
-
-    def residual_rounding(self, data: Dataset) -> float:
-        return self.principal().residual_rounding(data)
 
     @property
     def score_variance(self) -> np.ndarray:

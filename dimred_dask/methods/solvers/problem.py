@@ -120,7 +120,7 @@ def factors_of_constants(
 
     Such a column has no deviation, so it keeps its own unit, unless that is lost in its rounding.
     """
-    unit = np.maximum(1, 128 * half_step(dtype) * np.abs(mean))
+    unit = np.maximum(1, 16 * half_step(dtype) * np.abs(mean))
     return np.where(factors == 0, (1 if feature_weights is None else feature_weights) / unit, 0)
 
 

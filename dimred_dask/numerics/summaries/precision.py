@@ -52,10 +52,15 @@ def suffices(precision: str, needed: str) -> bool:
     return PRECISIONS.index(precision) >= PRECISIONS.index(needed)
 
 
-def rounding_residual(variance: float, mean: np.ndarray, dtype: DTypeLike) -> float:
-    """A bound on a row's squared residual from axes that span the rows but for rounding."""
-    eps = float(np.finfo(score_dtype(dtype)).eps)
-    return float(eps**2 * (1024 * variance + mean @ mean))
+def rounding_residual(
+    variance: np.ndarray, mean: np.ndarray, held: np.ndarray, dtype: DTypeLike
+) -> float:
+    """A bound on the squared residual that rounding alone gives a row of these columns.
+
+    `held` is the share of each column that the axes take in. A constant column adds nothing.
+    """
+    cells = (2 * half_step(dtype)) ** 2 * (1024 * variance + mean**2 * (variance > 0))
+    return float(cells @ np.abs(1 - held) + 1024 * EPS**2 * variance.sum())
 
 
 def rounding_squares(

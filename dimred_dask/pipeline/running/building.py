@@ -52,7 +52,7 @@ def build(job: Job, draft: Draft) -> dict[str, Any]:
         found = fit(draft, steps, data)
         steps = found.steps
         if share := wanted.limits:
-            limits = once(draft, "limits", partial(control_limits, steps, data, found.data, share))
+            limits = once(draft, "limits", partial(control_limits, steps, data, share))
             vars(steps[-1])["limits_"] = limits
         if found.free and not wanted.include and not wanted.limits:
             source, done = found.free, len(steps)

@@ -12,7 +12,7 @@ import numpy as np
 
 from dimred_dask.engine.data.dataset import Block, Dataset
 from dimred_dask.engine.execute.reduce import reduce
-from dimred_dask.engine.runtime import Pass, current, quietly, using
+from dimred_dask.engine.runtime import Pass, current, notice, quietly, using
 from dimred_dask.errors import InputError
 from dimred_dask.methods.base import Method
 from dimred_dask.numerics.blocks.keys import row_keys
@@ -43,9 +43,7 @@ def held_out_bytes(data: Dataset, quantile: float) -> int:
     return int(80 * count * share * data.shape[0])
 
 
-def control_limits(
-    steps: list[Method], data: Dataset, last_input: Dataset, quantile: float
-) -> dict[str, float]:
+def control_limits(steps: list[Method], data: Dataset, quantile: float) -> dict[str, float]:
     """The `limits_` of `steps`, which were fitted to `data`."""
     names = [name for name in MONITORED if name in steps[-1].offers]
     (count, share), started = limit_folds(data.shape[0], quantile), time.monotonic()
@@ -62,11 +60,16 @@ def control_limits(
     if not parts:
         raise InputError(f"output.limits needs a fit that holds some rows out. {refusal}")
     *values, weights = np.concatenate(parts, axis=1)
+    if (len(weights) + 1) * (1 - quantile) < 1 - 1e-9 and quantile < 1:
+        notice(
+            f"{len(weights):,} rows are too few for limits of {quantile:g}: about 1 new row in "
+            f"{len(weights) + 1:,} will exceed each. Fit to more rows."
+        )
     limits = {
         name: _quantile(one, weights, quantile) for name, one in zip(names, values, strict=True)
     }
     if "reconstruction_error" in limits:  # components that span the rows leave only rounding
-        noise = steps[-1].residual_rounding(last_input)
+        noise = steps[-1].state.get("residual_rounding_", 0.0)
         limits["reconstruction_error"] = max(limits["reconstruction_error"], noise)
     return {"quantile": quantile, **limits}
 
