@@ -1,9 +1,5 @@
 """Worker processes against threads."""
 
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 from benchmarks.harness import BUDGET, Bench, Table

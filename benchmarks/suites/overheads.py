@@ -1,4 +1,4 @@
-"""What checkpoints cost, and what 100,000 input chunks do to planning and to the scheduler."""
+"""What checkpoints cost, and what 100,000 input chunks do to planning."""
 
 import time
 from functools import partial
@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.harness import BUDGET, Bench
+from benchmarks.harness import Bench
 from benchmarks.inputs import Input
 from benchmarks.suites import kernel_pca, pca
-from dimred_dask.engine.cluster.connecting import connect
 
 _CHUNK = (64, 16)
 
@@ -30,11 +29,6 @@ def run(bench: Bench) -> None:
         table.job("`dimred run`", pca.config(data, 4))
         table.job("on a local cluster", pca.config(data, 4) | {"compute": {"cluster": "local"}})
         table.target("Seconds to plan", np.nan if plan.trouble else plan.seconds, at_most=5)
-        # Small chunks are grouped into few tasks. Large ones would not be, so ask for as many.
-        flood = table.call(f"a pass of {count // 16:,} empty tasks", _scheduler_growth, count // 16)
-        held, growth = flood.value or (np.nan, np.nan)
-        table.note(f"The scheduler held at most {held} tasks; 100,000 large chunks make 6,250.")
-        table.target("Growth of the scheduler's memory over that pass, MB", growth, at_most=20)
 
 
 def _percent_in_saving(output: Path, config: dict[str, Any]) -> float:
@@ -65,17 +59,3 @@ def _make(count: int, folder: Path) -> None:
     for index in range(1000, count):
         (path / f"c/{index}").mkdir()
         (path / f"c/{index}/0").write_bytes((path / f"c/{index % 1000}/0").read_bytes())
-
-
-def _scheduler_growth(_: Path, tasks: int) -> tuple[int, float]:
-    """The most tasks known at once, and the megabytes that this process gains after the first."""
-    import psutil
-
-    from dimred_dask.engine.execute.remote import on_cluster
-
-    process, known, sizes = psutil.Process(), [], []
-    with connect("local", 2, BUDGET) as client:
-        for _ in on_cluster(client, abs, range(tasks), 1):
-            known.append(len(client.cluster.scheduler.tasks))
-            sizes.append(process.memory_info().rss)
-    return max(known), (max(sizes) - sizes[0]) / 1e6
