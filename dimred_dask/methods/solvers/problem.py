@@ -73,7 +73,14 @@ class Problem:
 
     def noise(self, axes: Axes) -> np.ndarray:
         """For each axis, the eigenvalue that the rounding of its own columns could give it."""
-        rounding = [self._rounding_along(axes.columns, vector) for vector in axes.vectors.T]
+        # An entry that is only the eigensolver's error says nothing of which columns an axis uses.
+        unsure = EPS * np.sqrt(
+            axes.values[0] / np.maximum(axes.values, _ARITHMETIC * axes.values[0])
+        )
+        rounding = [
+            self._rounding_along(axes.columns, np.where(np.abs(vector) > least, vector, 0))
+            for vector, least in zip(axes.vectors.T, unsure, strict=True)
+        ]
         return np.array(rounding) + _ARITHMETIC * axes.values[0]
 
     def least_noise(self, columns: Columns, largest: float) -> float:
