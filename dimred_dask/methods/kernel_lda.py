@@ -12,14 +12,9 @@ from dimred_dask.engine.runtime import Footprint, using
 from dimred_dask.errors import InputError
 from dimred_dask.methods.base import Plan
 from dimred_dask.methods.families.kernel import KernelMethod
-from dimred_dask.methods.families.supervised import (
-    LIKELY_CLASSES,
-    Discriminant,
-    check_classes,
-    is_labelled,
-    summarise_classes,
-)
+from dimred_dask.methods.families.supervised import LIKELY_CLASSES, Discriminant, is_labelled
 from dimred_dask.methods.parameters import Components, Positive
+from dimred_dask.methods.solvers.discriminant import check_classes, summarise_classes
 from dimred_dask.numerics.blocks.arrays import Array, to_host
 from dimred_dask.numerics.kernel.kernels import Kernel, KernelFeatures
 from dimred_dask.numerics.kernel.nystrom import Whitened, inverse_of_lower, whitener

@@ -19,12 +19,16 @@ from dimred_dask.methods.families.supervised import (
     Discriminant,
     classes_of,
     is_labelled,
-    summed_by_class,
 )
 from dimred_dask.methods.parameters import Components
 from dimred_dask.methods.solvers import SQUARE_IS_CHEAP, is_wide
 from dimred_dask.methods.solvers.covariance import scatter_footprint
-from dimred_dask.methods.solvers.discriminant import Solved, directions_of, wide_directions
+from dimred_dask.methods.solvers.discriminant import (
+    Solved,
+    directions_of,
+    summed_by_class,
+    wide_directions,
+)
 from dimred_dask.methods.solvers.spectrum import spectrum_plan
 from dimred_dask.numerics.blocks.labels import encode
 from dimred_dask.numerics.linalg.discriminants import freedom

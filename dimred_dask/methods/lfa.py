@@ -12,7 +12,6 @@ from dimred_dask.methods.base import Plan, are_kept
 from dimred_dask.methods.families.linear import InvertibleLinearMethod
 from dimred_dask.methods.parameters import Components, Count, Seed
 from dimred_dask.methods.pca import PCA
-from dimred_dask.methods.solvers.spectrum import Eigenbasis
 from dimred_dask.numerics.linalg.greedy import greedy_columns
 from dimred_dask.numerics.summaries.precision import rounding_residual
 
@@ -83,8 +82,8 @@ class LFA(InvertibleLinearMethod):
     def _learn(self, data: Dataset, plan: Plan) -> None:
         pca = self._pca()
         pca.learn(data)
-        spectrum, variances = Eigenbasis.of_model(pca), pca.explained_variance_
-        modes, deviations = spectrum.axes, np.sqrt(variances)
+        modes, variances = pca.components_.astype(np.float64), pca.explained_variance_
+        feature_variance, deviations = pca.summary_.variance, np.sqrt(variances)
         wanted = self.n_components if isinstance(self.n_components, int) else len(modes)
         if wanted > len(modes):
             notice(f"There are {len(modes)} mode(s), so {are_kept(len(modes), 'position')}.")
@@ -94,14 +93,15 @@ class LFA(InvertibleLinearMethod):
         chosen = modes[:, self.positions_]
         self.components_ = (chosen.T / deviations) @ modes
         self.explained_variance_ = basis**2 @ variances
-        self.explained_variance_ratio_ = self.explained_variance_ / spectrum.total_variance
-        scalings = (self.components_ * spectrum.factors).T
-        self.adopt_map(spectrum.mean, scalings, spectrum.variance, (chosen**2).sum(axis=0))
-        self.adopt_inverse((np.linalg.pinv(chosen) * deviations) @ modes, spectrum.factors)
-        self.scale_, self.n_samples_, self.n_modes_ = spectrum.scale, spectrum.weight, len(modes)
-        held, factors = np.einsum("ij,ji->i", scalings, self.patterns_), spectrum.factors
+        scaled_variance = feature_variance * pca.factors_**2
+        self.explained_variance_ratio_ = self.explained_variance_ / scaled_variance.sum()
+        scalings = (self.components_ * pca.factors_).T
+        self.adopt_map(pca.mean_, scalings, feature_variance, (chosen**2).sum(axis=0))
+        self.adopt_inverse((np.linalg.pinv(chosen) * deviations) @ modes, pca.factors_)
+        self.scale_, self.n_samples_, self.n_modes_ = pca.scale_, pca.n_samples_, len(modes)
+        held = np.einsum("ij,ji->i", scalings, self.patterns_)
         self.residual_rounding_ = rounding_residual(
-            spectrum.variance * factors**2, spectrum.mean * factors, held, data.dtype
+            scaled_variance, pca.mean_ * pca.factors_, held, data.dtype
         )
 
     def _pca(self) -> PCA:

@@ -16,7 +16,7 @@ from dimred_dask.methods.base import Plan, are_kept
 from dimred_dask.methods.checking import ScoreCheck
 from dimred_dask.methods.families.linear import ScaledMethod
 from dimred_dask.methods.parameters import Components, Seed
-from dimred_dask.methods.solvers import SOLVERS, cheapest, covariance, krylov
+from dimred_dask.methods.solvers import PASSES, SOLVERS, cheapest, covariance, krylov
 from dimred_dask.methods.solvers.problem import Axes, Problem, needed_factors
 from dimred_dask.methods.solvers.rank import above_rounding
 from dimred_dask.numerics.blocks.arrays import Array, beside, is_sparse, on_gpu, score_dtype
@@ -84,12 +84,11 @@ class PCA(ScaledMethod):
                 "Ask for fewer."
             )
         solver = cheapest(data, problem) if self.solver == "auto" else self.solver
-        passes = {"covariance": 1, "gram": 3, "krylov": 6}[solver]
         count = krylov.first_count(problem) if solver == "krylov" else problem.most
         estimated = {"passes"} if solver == "krylov" else set()
         estimated |= set() if isinstance(problem.n_components, int) else {"n_components"}
         footprint = SOLVERS[solver].footprint(data, problem)
-        return Plan(solver, passes, count, footprint, frozenset(estimated))
+        return Plan(solver, PASSES[solver], count, footprint, frozenset(estimated))
 
     def _learn(self, data: Dataset, plan: Plan) -> np.ndarray | None:
         return self._adopt(*self._solved(data, self._problem(data), plan.solver), plan.solver)

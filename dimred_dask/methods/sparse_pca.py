@@ -97,7 +97,8 @@ class SparsePCA(InvertibleLinearMethod):
         self.components_ = components = components[np.r_[adding, rest]]
         added = np.einsum("ij,ji->i", basis, scores[:, adding]) ** 2
         self.explained_variance_ = np.r_[added, np.zeros(len(rest))] / freedom
-        self.explained_variance_ratio_ = self.explained_variance_ / spectrum.total_variance
+        total_variance = float(spectrum.variance @ spectrum.factors**2)
+        self.explained_variance_ratio_ = self.explained_variance_ / total_variance
         overlaps = components @ components.T + self.ridge_alpha * np.eye(len(components))
         solved = components.T @ np.linalg.pinv(overlaps, hermitian=True)
         spread = ((factor @ solved) ** 2).sum(axis=0) / freedom

@@ -13,7 +13,7 @@ import numpy as np
 
 from dimred_dask.engine.data.matrix import ALL, Matrix, regular_edges, regular_overlaps
 from dimred_dask.errors import InputError
-from dimred_dask.store.locations import Buffer, Location
+from dimred_dask.store.base import Buffer, Location
 
 TEXT = np.dtype(object)
 _TIMES = {"numpy.datetime64": "M8", "numpy.timedelta64": "m8"}

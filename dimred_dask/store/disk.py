@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from secrets import token_hex
 from typing import Any, BinaryIO, Self
 
-from dimred_dask.store.locations import Buffer, Entry, Location
+from dimred_dask.store.base import Buffer, Entry, Location
 
 PARTIAL = ".partial"
 """The end of a file's name until it is whole."""

@@ -1,97 +1,17 @@
-"""A place on disk or in an object store, behind one small interface."""
-
-from __future__ import annotations
+"""Turn a path or URL into a `Location`, on a disk or in an object store."""
 
 import os
-from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NamedTuple, Self, TypeAlias
+from collections.abc import Mapping
+from typing import Any, TypeAlias
 from urllib.parse import unquote, urlsplit
 
-Place: TypeAlias = "str | os.PathLike[str] | Location"
-Buffer: TypeAlias = Any
-"""Bytes, or a flat NumPy array of them."""
+from dimred_dask.store.base import Entry, Location
+from dimred_dask.store.disk import Disk
+from dimred_dask.store.remote import Remote
 
+__all__ = ["Entry", "Location", "Place", "is_url", "locate"]
 
-class Entry(NamedTuple):
-    """A file, by its path below the listed folder; `stamp` is its mtime or ETag."""
-
-    name: str
-    size: int
-    stamp: str
-
-
-class Location(ABC):
-    """A file or folder. It holds no connection, so it can be sent to workers.
-
-    As text it is a name that is safe to log and to store.
-    """
-
-    remote: bool
-
-    @property
-    @abstractmethod
-    def name(self) -> str:
-        """The last part of the path."""
-
-    @abstractmethod
-    def __truediv__(self, below: str) -> Self: ...
-
-    @property
-    @abstractmethod
-    def parent(self) -> Self: ...
-
-    @abstractmethod
-    def read(self, start: int = 0, stop: int | None = None) -> bytes | None:
-        """The file's bytes, or None if there is no such file."""
-
-    @abstractmethod
-    def open(self) -> Any:
-        """The file, open for reading and seeking."""
-
-    @abstractmethod
-    def stat(self) -> Entry | None:
-        """None if this is not a file."""
-
-    @abstractmethod
-    def files(self) -> Iterator[Entry]:
-        """Every file below this folder, at any depth and in any order."""
-
-    @abstractmethod
-    def children(self) -> list[str]:
-        """The names of the files and folders directly in this folder."""
-
-    @abstractmethod
-    def write(self, *parts: Buffer, durable: bool = False) -> None:
-        """Replace the file in one step. With `durable`, it also outlasts a power cut."""
-
-    @abstractmethod
-    def flush(self, names: Iterable[str]) -> None:
-        """Make these files below this folder outlast a power cut."""
-
-    @abstractmethod
-    def delete(self) -> None:
-        """Remove the file, or the folder and all in it, if it is there."""
-
-    @abstractmethod
-    def delete_files(self, names: list[str]) -> None:
-        """Remove these files below this folder, and the folders that they leave empty."""
-
-    @abstractmethod
-    def zarr_store(self) -> Any:
-        """A read-only store for `zarr.open` and `xarray.open_zarr`."""
-
-    @property
-    def canonical(self) -> str:
-        """The same text for every way to name this place."""
-        return str(self)
-
-    def holds(self, other: Location) -> bool:
-        """Whether `other` is this place or lies in it."""
-        return f"{other.canonical}/".startswith(f"{self.canonical.rstrip('/')}/")
-
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}({str(self)!r})"
+Place: TypeAlias = str | os.PathLike[str] | Location
 
 
 def is_url(path: str) -> bool:
@@ -104,12 +24,8 @@ def locate(path: Place, storage_options: Mapping[str, Any] | None = None) -> Loc
     if isinstance(path, Location):
         return path
     path = os.fspath(path)
-    if is_url(path) and not path.startswith("file://"):
-        from dimred_dask.store.remote import Remote
-
-        return Remote.from_url(path, storage_options or {})
-    from dimred_dask.store.disk import Disk
-
-    if is_url(path):
+    if path.startswith("file://"):
         path = unquote(urlsplit(path).path)
+    elif is_url(path):
+        return Remote.from_url(path, storage_options or {})
     return Disk(os.path.abspath(os.path.expanduser(path)))

@@ -14,7 +14,7 @@ from typing import Any, Self
 from urllib.parse import quote, unquote, urlsplit
 
 from dimred_dask.errors import InputError, RunError, SetupError, require
-from dimred_dask.store.locations import Buffer, Entry, Location
+from dimred_dask.store.base import Buffer, Entry, Location
 from dimred_dask.store.secrets import hide, redact, without_login
 
 _BUCKETS = ("s3", "s3a", "gs", "az", "azure", "abfs", "abfss")

@@ -15,6 +15,7 @@ from dimred_dask.errors import InputError
 from dimred_dask.methods.base import Method, are_kept
 from dimred_dask.methods.checking import ScoreCheck
 from dimred_dask.methods.parameters import NonNegative
+from dimred_dask.methods.solvers.discriminant import check_classes
 from dimred_dask.numerics.blocks.arrays import Array
 from dimred_dask.numerics.blocks.labels import encode, has_label
 from dimred_dask.numerics.blocks.tiles import by_tiles, spans, tile_rows
@@ -25,8 +26,7 @@ from dimred_dask.numerics.linalg.discriminants import (
     likeliest,
 )
 from dimred_dask.numerics.linalg.eigen import count_for_share
-from dimred_dask.numerics.summaries.classes import ClassMoments, class_moments_of
-from dimred_dask.numerics.summaries.moments import FeatureMap
+from dimred_dask.numerics.summaries.classes import ClassMoments
 from dimred_dask.store.arrays import TEXT, storable, stored_dtype
 
 LIKELY_CLASSES = 100
@@ -201,24 +201,3 @@ def classes_of(data: Dataset) -> np.ndarray:
         )
     check_classes(len(classes))
     return classes
-
-
-def check_classes(count: int) -> None:
-    if count < 2:
-        raise InputError(
-            f"The rows that have a label and a weight above zero are of {count} "
-            f"class{'es' * (count != 1)}, and at least 2 are needed. Check the labels, and which "
-            "one is `unlabelled`."
-        )
-
-
-def summed_by_class(data: Dataset) -> ClassMoments:
-    """One pass over rows that all have labels, with products in float64."""
-    summary = reduce(data, summarise_classes, title="class scatter")
-    check_classes(len(summary.classes) if summary else 0)
-    return summary
-
-
-def summarise_classes(block: Block, features: FeatureMap | None = None) -> ClassMoments | None:
-    assert block.labels is not None
-    return class_moments_of(block.values, block.labels, block.weights, features=features)

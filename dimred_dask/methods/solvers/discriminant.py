@@ -8,9 +8,9 @@ from operator import add
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dimred_dask.engine.data.dataset import Dataset
+from dimred_dask.engine.data.dataset import Block, Dataset
+from dimred_dask.engine.execute.reduce import reduce
 from dimred_dask.errors import InputError
-from dimred_dask.methods.families.supervised import check_classes, summed_by_class
 from dimred_dask.methods.solvers.problem import scale_columns
 from dimred_dask.methods.solvers.spectrum import spectrum_of
 from dimred_dask.numerics.linalg.discriminants import (
@@ -23,8 +23,8 @@ from dimred_dask.numerics.linalg.discriminants import (
     within_squares,
 )
 from dimred_dask.numerics.summaries.centring import projected
-from dimred_dask.numerics.summaries.classes import ClassMoments, Grouped
-from dimred_dask.numerics.summaries.moments import DIAGONAL, Moments
+from dimred_dask.numerics.summaries.classes import ClassMoments, Grouped, class_moments_of
+from dimred_dask.numerics.summaries.moments import DIAGONAL, FeatureMap, Moments
 
 Shrinkage = float | str | None
 
@@ -42,6 +42,27 @@ class Solved:
     """Those from which the scores are taken: the same, or one for each class."""
     within: np.ndarray
     """The scatter within classes along each of `scored`, without any shrinkage."""
+
+
+def check_classes(count: int) -> None:
+    if count < 2:
+        raise InputError(
+            f"The rows that have a label and a weight above zero are of {count} "
+            f"class{'es' * (count != 1)}, and at least 2 are needed. Check the labels, and which "
+            "one is `unlabelled`."
+        )
+
+
+def summed_by_class(data: Dataset) -> ClassMoments:
+    """One pass over rows that all have labels, with products in float64."""
+    summary = reduce(data, summarise_classes, title="class scatter")
+    check_classes(len(summary.classes) if summary else 0)
+    return summary
+
+
+def summarise_classes(block: Block, features: FeatureMap | None = None) -> ClassMoments | None:
+    assert block.labels is not None
+    return class_moments_of(block.values, block.labels, block.weights, features=features)
 
 
 def directions_of(

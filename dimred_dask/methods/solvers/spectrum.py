@@ -6,8 +6,7 @@ import numpy as np
 
 from dimred_dask.engine.data.dataset import Dataset
 from dimred_dask.methods.base import Plan
-from dimred_dask.methods.pca import PCA
-from dimred_dask.methods.solvers import covariance, gram, is_wide
+from dimred_dask.methods.solvers import PASSES, SOLVERS, covariance, gram, is_wide
 from dimred_dask.methods.solvers.problem import Problem
 from dimred_dask.numerics.summaries.moments import FLOAT64, QR
 from dimred_dask.numerics.summaries.precision import float64_range
@@ -29,27 +28,24 @@ class Eigenbasis:
     axes: np.ndarray
     """Orthonormal rows."""
 
-    @classmethod
-    def of_model(cls, pca: PCA) -> "Eigenbasis":
-        columns = pca.mean_, pca.scale_, pca.factors_, pca.summary_.variance
-        axes = pca.components_.astype(np.float64)
-        return cls(*columns, pca.n_samples_, pca.singular_values_**2, axes)
-
-    @property
-    def total_variance(self) -> float:
-        return float(self.variance @ self.factors**2)
-
 
 def spectrum_plan(data: Dataset, copies: int) -> Plan:
     """For `spectrum_of`, and then a solve that holds so many `copies` of the axes."""
-    plan = PCA(solver="gram" if is_wide(data) else "covariance").plan(data)
-    solve = max(plan.footprint.solve, copies * 8 * min(data.shape) * data.shape[1])
-    return replace(plan, footprint=replace(plan.footprint, solve=solve))
+    solver = "gram" if is_wide(data) else "covariance"
+    problem = _all_axes(data)
+    footprint = SOLVERS[solver].footprint(data, problem)
+    solve = max(footprint.solve, copies * 8 * min(data.shape) * data.shape[1])
+    footprint = replace(footprint, solve=solve)
+    return Plan(solver, PASSES[solver], problem.most, footprint, frozenset({"n_components"}))
+
+
+def _all_axes(data: Dataset, standardize: bool = False) -> Problem:
+    return Problem("all", standardize, data.feature_weights, data.dtype, data.shape)
 
 
 def spectrum_of(data: Dataset, standardize: bool = False, exact: int = 1) -> Eigenbasis:
-    """The first `exact` axes keep PCA's promise. Of tall data, the rest may be coarser."""
-    problem = Problem("all", standardize, data.feature_weights, data.dtype, data.shape)
+    """The first `exact` axes meet PCA's error bound. For tall data, the rest may not."""
+    problem = _all_axes(data, standardize)
     resolved = 0.0
     if is_wide(data):
         found = gram.solve(data, problem)

@@ -1,0 +1,91 @@
+"""The interface that `Disk` and `Remote` implement."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple, Self, TypeAlias
+
+Buffer: TypeAlias = Any
+"""Bytes, or a flat NumPy array of them."""
+
+
+class Entry(NamedTuple):
+    """A file, by its path below the listed folder; `stamp` is its mtime or ETag."""
+
+    name: str
+    size: int
+    stamp: str
+
+
+class Location(ABC):
+    """A file or folder. It holds no connection, so it can be sent to workers.
+
+    As text it is a name that is safe to log and to store.
+    """
+
+    remote: bool
+
+    @property
+    @abstractmethod
+    def name(self) -> str:
+        """The last part of the path."""
+
+    @abstractmethod
+    def __truediv__(self, below: str) -> Self: ...
+
+    @property
+    @abstractmethod
+    def parent(self) -> Self: ...
+
+    @abstractmethod
+    def read(self, start: int = 0, stop: int | None = None) -> bytes | None:
+        """The file's bytes, or None if there is no such file."""
+
+    @abstractmethod
+    def open(self) -> Any:
+        """The file, open for reading and seeking."""
+
+    @abstractmethod
+    def stat(self) -> Entry | None:
+        """None if this is not a file."""
+
+    @abstractmethod
+    def files(self) -> Iterator[Entry]:
+        """Every file below this folder, at any depth and in any order."""
+
+    @abstractmethod
+    def children(self) -> list[str]:
+        """The names of the files and folders directly in this folder."""
+
+    @abstractmethod
+    def write(self, *parts: Buffer, durable: bool = False) -> None:
+        """Replace the file in one step. With `durable`, it also outlasts a power cut."""
+
+    @abstractmethod
+    def flush(self, names: Iterable[str]) -> None:
+        """Make these files below this folder outlast a power cut."""
+
+    @abstractmethod
+    def delete(self) -> None:
+        """Remove the file, or the folder and all in it, if it is there."""
+
+    @abstractmethod
+    def delete_files(self, names: list[str]) -> None:
+        """Remove these files below this folder, and the folders that they leave empty."""
+
+    @abstractmethod
+    def zarr_store(self) -> Any:
+        """A read-only store for `zarr.open` and `xarray.open_zarr`."""
+
+    @property
+    def canonical(self) -> str:
+        """The same text for every way to name this place."""
+        return str(self)
+
+    def holds(self, other: Location) -> bool:
+        """Whether `other` is this place or lies in it."""
+        return f"{other.canonical}/".startswith(f"{self.canonical.rstrip('/')}/")
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({str(self)!r})"
