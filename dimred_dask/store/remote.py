@@ -28,6 +28,7 @@ _FSSPEC_NAMES = {
 }
 _DELETES_AT_ONCE = 1000
 _LARGEST_SINGLE_PUT = 256 << 20
+_READ_AHEAD = 1 << 18
 
 
 class ConflictError(RunError):
@@ -88,9 +89,7 @@ class Remote(Location):
         return None
 
     def open(self) -> Any:
-        if (entry := self.stat()) is None:
-            raise FileNotFoundError(str(self))
-        return io.BufferedReader(_Reader(self, entry.size), buffer_size=1 << 18)
+        return io.BufferedReader(_Reader(self), _READ_AHEAD)
 
     def stat(self) -> Entry | None:
         with suppress(FileNotFoundError), self.explained():
@@ -151,11 +150,11 @@ class Remote(Location):
         errors = require("obstore.exceptions", "cloud", f"Reaching {self}")
         try:
             yield
-        except errors.BaseError as error:
+        except (errors.BaseError, OSError) as error:  # its files raise plain OSError
             cause = redact(str(error).partition("\n\nDebug source")[0])[:500]
             if isinstance(error, errors.AlreadyExistsError | errors.PreconditionError):
                 raise ConflictError(f"{self} was changed by another writer.") from None
-            if isinstance(error, errors.NotFoundError):
+            if isinstance(error, errors.NotFoundError | FileNotFoundError):
                 raise FileNotFoundError(str(self)) from None
             if any(sign in cause for sign in ("401 Unauthorized", "403 Forbidden", "NoSuchBucket")):
                 fix = "Check the URL, and the credentials in storage_options or the environment."
@@ -168,10 +167,14 @@ class Remote(Location):
 
 
 class _Reader(io.RawIOBase):
-    """An object as a file, for libraries that want one."""
+    """obstore's reader as a Python file, with errors that hold no credentials."""
 
-    def __init__(self, location: Remote, size: int) -> None:
-        self.location, self.size, self.position = location, size, 0
+    def __init__(self, location: Remote) -> None:
+        self.location = location
+        with location.explained():
+            from obstore import open_reader
+
+            self.file = open_reader(location.client, location.key, buffer_size=_READ_AHEAD)
 
     def readable(self) -> bool:
         return True
@@ -180,23 +183,14 @@ class _Reader(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self.position = offset + (0, self.position, self.size)[whence]
-        return self.position
+        return self.file.seek(offset, whence)
 
     def readinto(self, buffer: Any) -> int:
-        content = self._take(len(buffer))
-        memoryview(buffer).cast("B")[: len(content)] = content
-        return len(content)
-
-    def readall(self) -> bytes:
-        return self._take(self.size)
-
-    def _take(self, count: int) -> bytes:
-        content = self.location.read(self.position, min(self.position + count, self.size))
-        if content is None:
-            raise RunError(f"{self.location} vanished while it was being read.")
-        self.position += len(content)
-        return content
+        with suppress(FileNotFoundError), self.location.explained():
+            content = self.file.read(len(buffer))
+            memoryview(buffer).cast("B")[: len(content)] = content
+            return len(content)
+        raise RunError(f"{self.location} vanished while it was being read.")
 
 
 @lru_cache(maxsize=32)
