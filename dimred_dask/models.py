@@ -12,7 +12,7 @@ from dimred_dask.engine.runtime import using
 from dimred_dask.errors import InputError, NewerFormatError
 from dimred_dask.methods import CLASS_NAMES, method_class
 from dimred_dask.methods.base import Method
-from dimred_dask.store.arrays import encode
+from dimred_dask.store.arrays import TEXT, StoredArray, encode
 from dimred_dask.store.draft import Draft, drafting, now
 from dimred_dask.store.locations import Location, Place, locate
 from dimred_dask.store.migrations import model_record, upgraded_step
@@ -23,7 +23,7 @@ from dimred_dask.store.workspace import claim, explained
 
 Options = Mapping[str, Any] | None
 IfExists = Literal["error", "replace"]
-FlatStep = tuple[dict[str, Any], Arrays]
+FlatStep = tuple[dict[str, Any], dict[str, Any]]
 """The attributes and the arrays of a step's group."""
 
 
@@ -94,15 +94,19 @@ def merge_stores(stores: Sequence[Location], output: Location, if_exists: IfExis
     return write_model(union, output, if_exists, notices=runtime.notices, merged=merged)
 
 
-def read_model(result: Result) -> Model:
-    """Without scikit-learn. The stored bytes are verified before any object is built of them."""
+def read_model(result: Result, lazy: bool = False) -> Model:
+    """Verify the stored bytes, and then build the steps, without importing scikit-learn.
+
+    With `lazy`, each matrix is verified a chunk at a time and left in the store, as a
+    `StoredArray`. Such a model takes little memory and can be inspected, but not applied.
+    """
     with result.guarded():
         record = model_record(result.record)
-        flat = [_read_step(result, *each) for each in enumerate(record["parameters"])]
+        flat = [_read_step(result, *each, lazy) for each in enumerate(record["parameters"])]
         if _checksum(flat) != record["model_checksum"]:
             raise ValueError("the model is not the one that was stored")
         trees = (rebuild(attributes, arrays.__getitem__) for attributes, arrays in flat)
-        steps = [step_from(upgraded_step(tree, record["format_version"])) for tree in trees]
+        steps = [_step_from(upgraded_step(tree, record["format_version"])) for tree in trees]
     return Model(steps, record["model_id"], record["training"])
 
 
@@ -150,7 +154,9 @@ def _checksum(flat: list[FlatStep]) -> str:
     contents = hashlib.sha256()
     for _, arrays in flat:
         for name in sorted(arrays):
-            contents.update(encode(arrays[name])[0])
+            values = arrays[name]
+            for part in values.read_chunks() if isinstance(values, StoredArray) else [values]:
+                contents.update(encode(part)[0])
     return digest([attributes for attributes, _ in flat], contents.hexdigest())
 
 
@@ -162,7 +168,7 @@ def _flat_step(step: Method) -> FlatStep:
     return {"method": step.name, **parameters, "fitted": fitted}, arrays
 
 
-def step_from(tree: dict[str, Any]) -> Method:
+def _step_from(tree: dict[str, Any]) -> Method:
     parameters = dict(tree)
     name, fitted = parameters.pop("method"), parameters.pop("fitted")
     if name not in CLASS_NAMES:
@@ -176,14 +182,19 @@ def step_from(tree: dict[str, Any]) -> Method:
 def as_stored(step: Method) -> Method:
     """`step` as `load` would give it, down to the layout of its arrays in memory."""
     attributes, arrays = _flat_step(step)
-    return step_from(rebuild(attributes, arrays.__getitem__))
+    return _step_from(rebuild(attributes, arrays.__getitem__))
 
 
-def _read_step(result: Result, number: int, parameters: list[str]) -> FlatStep:
+def _read_step(result: Result, number: int, parameters: list[str], lazy: bool) -> FlatStep:
     group = f"model/{number}"
     stored = result.attributes(group)  # a user may have added attributes of their own
     attributes = {key: stored[key] for key in ("method", *parameters, "fitted")}
-    return attributes, {name: result.whole(f"{group}/{name}") for name in array_names(attributes)}
+    arrays: dict[str, Any] = {}
+    for name in array_names(attributes):
+        array = result[f"{group}/{name}"]
+        is_matrix = len(array.shape) > 1 and array.dtype != TEXT
+        arrays[name] = array if lazy and is_matrix else array.read_all()
+    return attributes, arrays
 
 
 def steps_in(model: Any) -> list[Method]:

@@ -1,6 +1,6 @@
 """What a component is made of: bars by feature name, a curve, a map or an image."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -56,7 +56,7 @@ class FeatureAxes:
     def of(cls, step: Step) -> Self:
         count, preparation = int(step.get("n_features_in")), step.get("preparation")
         if step.number:
-            before = Step(step.result, step.number - 1)
+            before = replace(step, number=step.number - 1)
             return cls(count, np.array([before.component_name(n) for n in range(count)]), None, [])
         if preparation is None:
             return cls(count, step.get("feature_names_in"), None, [])

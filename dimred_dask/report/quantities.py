@@ -11,9 +11,8 @@ from dimred_dask.engine.data.dataset import Block, Dataset, is_present
 from dimred_dask.engine.execute.reduce import reduce
 from dimred_dask.engine.runtime import Footprint, using
 from dimred_dask.errors import InputError
-from dimred_dask.report.steps import steps_of
+from dimred_dask.report.steps import Step
 from dimred_dask.store.arrays import StoredArray
-from dimred_dask.store.result import Result
 
 Quantity = int | str
 """The number of a score column, `ROW`, or one of `STATISTICS`."""
@@ -115,15 +114,16 @@ class ScoredRows:
     limits: dict[str, float]
 
     @classmethod
-    def of(cls, result: Result) -> Self | None:
-        """None if nothing is stored for each row."""
+    def of(cls, last: Step) -> Self | None:
+        """Given the model's last step; None if nothing is stored for each row."""
+        result = last.result
         stored = {name: result[name] for name in STATISTICS if name in result}
         first = "scores" if "scores" in result else next(iter(stored), None)
         if first is None or not result.record["rows"]:
             return None
         components = result["scores"].shape[1] if first == "scores" else 0
-        derived = components and "t2" not in stored
-        variances = steps_of(result)[-1].score_variance if derived else None
+        derived = components and "t2" not in stored and "t2" in last.fitted.offers
+        variances = np.asarray(last.fitted.score_variance, np.float64) if derived else None
         limits = result.record.get("limits") or {}
         return cls(result.dataset(first).where(is_present), components, stored, variances, limits)
 
@@ -155,10 +155,11 @@ class ScoredRows:
             return reduce(self.data, each, _joined, title="find the ranges to draw") or {}
 
 
-def rows_in(result: Result) -> ScoredRows:
-    if (rows := ScoredRows.of(result)) is None:
+def rows_in(last: Step) -> ScoredRows:
+    if (rows := ScoredRows.of(last)) is None:
         raise InputError(
-            f"{result.location} holds a model but no rows. Run its job with output.scores: true."
+            f"{last.result.location} holds a model but no rows. "
+            "Run its job with output.scores: true."
         )
     return rows
 

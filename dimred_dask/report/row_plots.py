@@ -13,7 +13,7 @@ from dimred_dask.errors import InputError
 from dimred_dask.report.clouds import FEW_ROWS, FINE, Cloud, Survey, View, survey
 from dimred_dask.report.colours import Colours, colours_for
 from dimred_dask.report.quantities import ROW, STATISTICS, Quantity, ScoredRows, rows_in
-from dimred_dask.report.steps import ResultLike, Step, opened, steps_of
+from dimred_dask.report.steps import ResultLike, Step, step_at
 from dimred_dask.report.style import BLUE, GREY, INK, RED, axes, literal, shown
 from dimred_dask.store.result import Result
 
@@ -34,8 +34,8 @@ def plot_scores(
 
     All rows are drawn, coloured by label if there are labels. `close_up` leaves out far outliers.
     """
-    result = opened(result)
-    rows, step = rows_in(result), steps_of(result)[-1]
+    step = step_at(result, -1)
+    result, rows = step.result, rows_in(step)
     if not rows.components:
         raise InputError(f"{result.location} holds no scores.")
     chosen = [0, 1][: rows.components] if components is None else list(components)
@@ -49,7 +49,7 @@ def plot_scores(
     y = step.checked(chosen[-1])
     view = View(x, y, colour != "density" and "labels" in result, close_up)
     found, ax = _survey_of(rows, view), axes(ax)
-    colours = label_colours(result, found) if view.labelled else None
+    colours = label_colours(step, found) if view.labelled else None
     draw_cloud(ax, view, found.clouds[view], step, colours, legend)
     if colours and legend:
         colours.explain(ax, label_name(result))
@@ -62,8 +62,8 @@ def plot_limits(
     statistic: Literal["t2", "reconstruction_error", "both"] = "t2",
 ) -> Axes:
     """T² or Q of every row, or one against the other, with the limits if the model has them."""
-    result = opened(result)
-    rows = rows_in(result)
+    step = step_at(result, -1)
+    result, rows = step.result, rows_in(step)
     if statistic not in (*STATISTICS, "both"):
         raise InputError(f"statistic is {statistic!r}; give t2, reconstruction_error or both.")
     view = View("t2", "reconstruction_error") if statistic == "both" else View(ROW, statistic)
@@ -71,13 +71,13 @@ def plot_limits(
         if name not in (ROW, *rows.statistics):
             raise InputError(f"{result.location} holds no {name}. Add it to output.include.")
     cloud, ax = _survey_of(rows, view).clouds[view], axes(ax)
-    draw_cloud(ax, view, cloud, steps_of(result)[-1])
+    draw_cloud(ax, view, cloud, step)
     draw_limits(ax, view, rows.limits)
     return ax
 
 
-def label_colours(result: Result, found: Survey) -> Colours:
-    return colours_for(found, any("classes" in step for step in steps_of(result)))
+def label_colours(step: Step, found: Survey) -> Colours:
+    return colours_for(found, any("classes_" in fitted.state for fitted in step.model))
 
 
 def label_name(result: Result) -> str:

@@ -34,7 +34,7 @@ _MEANINGS = {
 
 def row_sections(step: Step) -> tuple[list[Section], list[Section]]:
     """Those on the scores, and those on T² and Q, from two passes in all."""
-    rows = ScoredRows.of(step.result)
+    rows = ScoredRows.of(step)
     if rows is None:
         return [], []
     extents = rows.measure([*range(min(rows.components, 4)), *rows.statistics])
@@ -79,7 +79,7 @@ class _Drawer:
 
     @cached_property
     def colours(self) -> Colours | None:
-        return label_colours(self.step.result, self.found) if self.pairs[0].labelled else None
+        return label_colours(self.step, self.found) if self.pairs[0].labelled else None
 
     def scores(self) -> Iterator[Section]:
         if not self.pairs:

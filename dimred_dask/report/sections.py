@@ -152,7 +152,7 @@ def loading_sections(steps: list[Step]) -> Iterator[Section]:
         }
         if step.kept > most:
             lead += f" These are the first {most} of {step.kept:,}."
-        if step.attributes.get("standardize"):
+        if step.fitted.parameters.get("standardize"):
             lead += " The weights apply to standardized features."
         yield Section(f"Loadings{of}", [Figures.of(plots, across, inches)], (), lead)
 

@@ -1,4 +1,4 @@
-"""A stored model, read an attribute at a time: its covariance alone may take gigabytes."""
+"""What the plots need to know of each step of a stored model."""
 
 import os
 from contextlib import suppress
@@ -10,12 +10,11 @@ import numpy as np
 
 from dimred_dask.engine.runtime import quietly
 from dimred_dask.errors import InputError
-from dimred_dask.methods import CLASS_NAMES, method_class
+from dimred_dask.methods.base import Method
 from dimred_dask.models import read_model
 from dimred_dask.report.style import percent
 from dimred_dask.store.locations import Location
 from dimred_dask.store.result import Result, read_result
-from dimred_dask.store.serialization import rebuild
 
 ResultLike: TypeAlias = Any
 """The path or URL of a result, or what `open_result` gives for it."""
@@ -38,43 +37,40 @@ class Spectrum:
 @dataclass(frozen=True)
 class Step:
     result: Result
+    model: list[Method]
+    """All steps, with their matrices left in the store: a covariance may take gigabytes."""
     number: int
 
-    @cached_property
-    def attributes(self) -> dict[str, Any]:
-        return self.result.attributes(self._group)
+    @property
+    def fitted(self) -> Method:
+        return self.model[self.number]
 
     @property
     def method(self) -> str:
-        return str(self.attributes["method"])
+        return self.fitted.name
 
-    @cached_property
+    @property
     def kept(self) -> int:
-        return int(self.get("n_components"))
+        return int(self.fitted.n_components_)
 
     def __contains__(self, name: str) -> bool:
-        return self.attributes["fitted"].get(name) is not None
+        return self.get(name) is not None
 
     def get(self, name: str) -> Any:
         """A fitted attribute, named without its final underscore; None if there is none."""
-        with self.result.guarded():
-            node = self.attributes["fitted"].get(name)
-            return rebuild(node, lambda array: self.result[f"{self._group}/{array}"][:])
+        return self.fitted.state.get(f"{name}_")
 
     @property
     def has_loadings(self) -> bool:
-        """Whether it weighs its input's own features, and not a kernel's."""
-        features = self.get("n_features_in")
-        shapes = {"components": (self.kept, features), "scalings": (features, self.kept)}
-        fits = any(self._shape(name) == shape for name, shape in shapes.items())
-        return fits and "landmarks" not in self
+        """Whether the scores are linear in the input's features."""
+        return "components" in self or "scalings" in self
 
     def loadings(self, component: int) -> np.ndarray:
         if "components" in self:
-            return self.result[f"{self._group}/components"][component : component + 1][0]
-        return self.get("scalings")[:, component]
+            return self.get("components")[component : component + 1][0]
+        return self.get("scalings")[:][:, component]
 
-    @cached_property
+    @property
     def shares(self) -> np.ndarray | None:
         return self.get("explained_variance_ratio")
 
@@ -88,20 +84,6 @@ class Step:
             if name in self and not np.allclose(self.get(name), 1, atol=1e-4):
                 return Spectrum(title, self.get(name), self.kept, False)
         return None
-
-    @property
-    def score_variance(self) -> np.ndarray | None:
-        """What T² divides by, if the method has a T². Its small attributes are enough to tell."""
-        if self.method not in CLASS_NAMES or "t2" not in (kind := method_class(self.method)).offers:
-            return None
-        state = {
-            f"{name}_": self.get(name)
-            for name, node in self.attributes["fitted"].items()
-            if not isinstance(node, dict) or "value" in node or self._shape(name) == (self.kept,)
-        }
-        parameters = {name: self.attributes.get(name) for name in kind.__dataclass_fields__}
-        parameters = {name: value for name, value in parameters.items() if isinstance(value, bool)}
-        return np.asarray(kind.restore(parameters, state).score_variance, np.float64)
 
     def component_name(self, component: int) -> str:
         return f"{_PREFIXES.get(self.method, 'component')} {component + 1}"
@@ -118,18 +100,10 @@ class Step:
             )
         return int(component)
 
-    @property
-    def _group(self) -> str:
-        return f"model/{self.number}"
-
-    def _shape(self, name: str) -> tuple[int, ...] | None:
-        path = f"{self._group}/{name}"
-        return self.result[path].shape if path in self.result else None
-
     def _with_later_shares(self, shares: np.ndarray) -> np.ndarray:
-        """A model that can be merged keeps a summary, which also tells what was left out."""
-        mergeable = "summary" in self and self.method in CLASS_NAMES
-        if not mergeable or self.get("n_features_in") > _WIDEST_SUMMARY or shares.sum() > 1 - 1e-9:
+        """Add the shares of the next components, if the model stores a summary to solve."""
+        is_cheap = "summary" in self and self.fitted.n_features_in_ <= _WIDEST_SUMMARY
+        if not is_cheap or shares.sum() > 1 - 1e-9:
             return shares
         with suppress(InputError), quietly():
             found = read_model(self.result).steps[self.number].all_shares()
@@ -159,7 +133,8 @@ def opened(source: ResultLike) -> Result:
 
 
 def steps_of(result: Result) -> list[Step]:
-    return [Step(result, number) for number in range(len(result.record["methods"]))]
+    model = read_model(result, lazy=True).steps
+    return [Step(result, model, number) for number in range(len(model))]
 
 
 def step_at(source: ResultLike, number: int) -> Step:

@@ -5,6 +5,7 @@ and lets a model of thirty small arrays load in a millisecond or two.
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -114,6 +115,16 @@ class StoredArray:
         except ValueError as error:
             raise DamageError(f"The chunk {chunk} {error}.") from None
 
+    def read_chunks(self) -> Iterator[np.ndarray]:
+        """Yield the chunks in order, the last without its padding."""
+        for index in self.chunks:
+            yield self.read_chunk(index)[: len(self) - index * self.chunk_rows]
+
+    def read_all(self) -> np.ndarray:
+        if self.chunks:  # a damaged shape must fail here, before memory is allocated for it
+            self.read_chunk(self.chunks[-1])
+        return self[:]
+
     def write_chunk(self, index: int, values: np.ndarray, durable: bool = False) -> None:
         if len(values) < self.chunk_rows:
             whole = np.full(self.chunk_shape, blank(self.dtype), self.dtype)
@@ -123,7 +134,7 @@ class StoredArray:
 
     @property
     def metadata(self) -> dict[str, Any]:
-        """The array's zarr.json."""
+        """The array's zarr.json. Importing `zarr` to write it would slow a small job by 20%."""
         data_type: Any = self.dtype.name
         fill: Any = "NaN" if self.dtype.kind == "f" else blank(self.dtype)
         codec: dict[str, Any] = {"name": "bytes", "configuration": {"endian": "little"}}

@@ -52,7 +52,10 @@ def model_record(record: dict[str, Any]) -> dict[str, Any]:
 
 
 def upgraded_step(step: dict[str, Any], version: int) -> dict[str, Any]:
-    """A step's `method`, parameters and `fitted` attributes, as today's methods take them."""
+    """A step's `method`, parameters and `fitted` attributes, as today's methods take them.
+
+    A matrix may be an unread `StoredArray`, so take `[:]` of any that a migration computes with.
+    """
     if version == 1:
         step = step | {"fitted": _fitted_1(step["method"], step["fitted"])}
     if step["method"] in ("isomap", "lle") and "radii" not in step["fitted"]:
@@ -61,11 +64,12 @@ def upgraded_step(step: dict[str, Any], version: int) -> dict[str, Any]:
 
 
 def _with_radii(fitted: dict[str, Any]) -> dict[str, Any]:
-    from dimred_dask.numerics.manifold.coverage import (
-        radii_of,  # it loads SciPy, which most jobs do not
-    )
+    # These load SciPy, which most jobs do not need.
+    from dimred_dask.numerics.manifold.coverage import radii_of
+    from dimred_dask.numerics.manifold.neighbours import NeighbourIndex
 
-    return fitted | {"radii": radii_of(fitted["sample"].among_themselves(fitted["n_neighbors"]))}
+    sample = NeighbourIndex(fitted["sample"].points[:])
+    return fitted | {"radii": radii_of(sample.among_themselves(fitted["n_neighbors"]))}
 
 
 def _fitted_1(method: str, fitted: dict[str, Any]) -> dict[str, Any]:
@@ -75,7 +79,7 @@ def _fitted_1(method: str, fitted: dict[str, Any]) -> dict[str, Any]:
     if method == "pca":
         return fitted | {"projects_in_float32": True}
     if method in ("lda", "kernel_lda"):  # they predicted the nearest centroid of the kept scores
-        centres = fitted["centroids"]
+        centres = fitted["centroids"][:]
         return fitted | {
             "priors": np.full(len(centres), 1 / len(centres)),
             "decision_map": {},

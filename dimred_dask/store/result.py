@@ -8,8 +8,6 @@ from dataclasses import dataclass, is_dataclass
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from dimred_dask.engine.data.dataset import Dataset
 from dimred_dask.errors import InputError, NewerFormatError, RunError
 from dimred_dask.store.arrays import DamageError, StoredArray, StoredMatrix
@@ -62,22 +60,13 @@ class Result:
         with self.guarded():
             return dict(self.nodes[group]["attributes"])
 
-    def whole(self, path: str) -> np.ndarray:
-        array = self[path]
-        if array.chunks:  # a false shape must fail here, and not by filling the memory
-            array.read_chunk(array.chunks[-1])
-        return array[:]
-
-    def tree(self, group: str) -> dict[str, Any]:
-        """The attributes of a group, with the arrays and records that they refer to."""
-        with self.guarded():
-            return rebuild(self.attributes(group), lambda name: self.whole(f"{group}/{name}"))
-
     @property
     def provenance(self) -> Any:
         """How the rows lay in the input. A saved model has none."""
         with self.guarded():
-            if not is_dataclass(found := self.tree("input")["provenance"]):
+            node = self.attributes("input")["provenance"]
+            found = rebuild(node, lambda name: self[f"input/{name}"].read_all())
+            if not is_dataclass(found):
                 raise ValueError("the provenance is not a record")
             return found
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from dimred_dask.errors import NewerFormatError
 from dimred_dask.numerics.blocks.arrays import is_sparse, to_host
-from dimred_dask.store.arrays import TEXT, storable
+from dimred_dask.store.arrays import TEXT, StoredArray, storable
 from dimred_dask.store.records import class_of, stored_fields, tag_of
 
 _COLLECTIONS: dict[str, Any] = {"tuple": tuple, "set": set, "frozenset": frozenset}
@@ -72,8 +72,8 @@ def array_names(node: Any) -> Iterator[str]:
             yield from array_names(child)
 
 
-def rebuild(node: Any, read: Callable[[str], np.ndarray]) -> Any:
-    """The inverse of `flatten`; `read` gives an array by its name."""
+def rebuild(node: Any, read: Callable[[str], np.ndarray | StoredArray]) -> Any:
+    """The inverse of `flatten`. `read` gives an array by name; a `StoredArray` stays unread."""
     if isinstance(node, list):
         return [rebuild(child, read) for child in node]
     if not isinstance(node, dict):
@@ -82,7 +82,9 @@ def rebuild(node: Any, read: Callable[[str], np.ndarray]) -> Any:
         return {key: rebuild(child, read) for key, child in node.items()}
     match kind := node["$"]:
         case "array":
-            return read(node["name"]).astype(node["dtype"], order=node["order"], copy=False)
+            if isinstance(values := read(node["name"]), StoredArray):
+                return values
+            return values.astype(node["dtype"], order=node["order"], copy=False)
         case "objects":
             items = np.fromiter(rebuild(node["items"], read), dtype=object)
             return items.reshape(node["shape"])

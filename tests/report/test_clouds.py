@@ -13,7 +13,7 @@ from dimred_dask.report import clouds
 from dimred_dask.report.clouds import View, survey
 from dimred_dask.report.colours import colours_for
 from dimred_dask.report.quantities import ROW, Scale, ScoredRows
-from dimred_dask.store.result import read_result
+from dimred_dask.report.steps import step_at
 from tests.report.results import normal, pca, result_of
 
 ROWS = 20_000
@@ -31,7 +31,7 @@ def path(tmp_path_factory):
 
 
 def surveyed(path):
-    rows = ScoredRows.of(read_result(path))
+    rows = ScoredRows.of(step_at(path, -1))
     assert len(rows.data.spans) > 4
     extents = rows.measure([0, 1, "t2"])
     return extents, survey(rows, extents, [PAIR, CHART])

@@ -1,6 +1,8 @@
 """What the page says, for each kind of result."""
 
 import importlib.util
+import json
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +12,8 @@ from PIL import Image
 
 from dimred_dask import PCA, InputError, run, save
 from dimred_dask.methods import CLASS_NAMES
-from dimred_dask.report import plot_cross_validation, write_report
+from dimred_dask.report import plot_cross_validation, plot_loadings, write_report
+from dimred_dask.store import draft
 from dimred_dask.store.result import read_result
 from tests.report.results import LIMITS, Page, axis, job_on, normal, pca, result_of
 
@@ -135,6 +138,31 @@ def test_damaged_scores_are_refused_and_the_old_page_stays(tmp_path):
     with pytest.raises(InputError, match="scores/c/0/0"):
         write_report(result, tmp_path / "report.html")
     assert (tmp_path / "report.html").read_text() == "old"
+
+
+def test_a_damaged_or_edited_model_gets_no_page(tmp_path):
+    for name in ("damaged", "edited"):
+        save(PCA(2).fit(normal(30, 4)), tmp_path / name)
+    (tmp_path / "damaged/model/0/summary.products/c/0/0").write_bytes(b"cut short")
+    root = json.loads((tmp_path / "edited/zarr.json").read_text())
+    root["consolidated_metadata"]["metadata"]["model/0"]["attributes"]["whiten"] = True
+    (tmp_path / "edited/zarr.json").write_text(json.dumps(root))
+    for name, message in {"damaged": "summary.products/c/0/0", "edited": "not the one"}.items():
+        with pytest.raises(InputError, match=message):
+            write_report(tmp_path / name, tmp_path / "report.html")
+
+
+def test_a_plot_holds_one_chunk_of_a_covariance_at_a_time(tmp_path, monkeypatch):
+    monkeypatch.setattr(draft, "_CHUNK_BYTES", 1 << 18)
+    model, ax = PCA(2, solver="covariance").fit(normal(50, 1000)), axis()
+    save(model, tmp_path / "model")
+    tracemalloc.start()
+    try:
+        plot_loadings(tmp_path / "model", ax)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < model.summary_.products.nbytes / 4
 
 
 def test_the_script_makes_the_readme_picture(tmp_path):

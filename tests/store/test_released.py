@@ -18,6 +18,7 @@ from dimred_dask import PCA, InputError, load, merge, open_dataset, open_result,
 from dimred_dask.cli import main
 from dimred_dask.methods import pca
 from dimred_dask.models import read_model
+from dimred_dask.report.steps import step_at
 from dimred_dask.sources import preparation
 from dimred_dask.store import records
 from dimred_dask.store.migrations import FORMAT_VERSION
@@ -58,6 +59,15 @@ def test_a_result_opens_and_its_model_gives_its_scores(method, unpacked, monkeyp
     assert main(["verify", f"{method}.zarr"]) == 0
     scores = load(f"{method}.zarr").transform(open_dataset(**JOBS[method][0]))
     np.testing.assert_allclose(scores, open_result(f"{method}.zarr").scores, atol=1e-7)
+
+
+@pytest.mark.parametrize("method", JOBS)
+def test_the_report_sees_the_same_upgraded_model(method, unpacked):
+    step, model = step_at(unpacked / f"{method}.zarr", 0), load(unpacked / f"{method}.zarr")
+    assert step.fitted.state.keys() == model.state.keys()
+    if step.has_loadings:
+        expected = model.components_[1] if "components" in step else model.scalings_[:, 1]
+        np.testing.assert_array_equal(step.loadings(1), expected)
 
 
 @pytest.mark.parametrize("method", ["isomap", "lle"])
