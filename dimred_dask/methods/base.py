@@ -64,7 +64,7 @@ class Method(ABC):
 
     @abstractmethod
     def _learn(self, data: Dataset, plan: Plan) -> np.ndarray | None:
-        """Set `n_components_` and the rest. Return the rows' scores if they came for free."""
+        """Set `n_components_` and the rest. Return the rows' scores if the fit computed them."""
 
     @abstractmethod
     def project(self, values: Array) -> Array:
@@ -93,7 +93,7 @@ class Method(ABC):
         return self.explained_variance_  # type: ignore[attr-defined]
 
     def score_check(self) -> ScoreCheck | None:
-        """What the scores of the training rows must show, if the fit can tell."""
+        """The expected variances of the training rows' scores, if the fit knows them."""
         return None
 
     def all_shares(self) -> np.ndarray:
@@ -106,7 +106,7 @@ class Method(ABC):
         return Footprint(task=64 << 20, held=16 * n_components * data.shape[1])
 
     def learn(self, data: Dataset) -> Dataset:
-        """Fit to `data`, and return its scores, which are lazy unless they came for free."""
+        """Fit to `data`, and return its scores, which are lazy unless the fit computed them."""
         self.checked_parameters()
         self.check_data(data)
         plan = self.plan(data)
@@ -119,7 +119,7 @@ class Method(ABC):
                 with blas_for_solves(plan.footprint.solve):
                     scores = self._learn(on_device(data), plan)
         except BaseException:
-            self._forget()  # half a fit must not pass for one
+            self._forget()  # a failed fit must not look fitted
             raise
         self.describe_input(data)
         return self.scores(data) if scores is None else data.with_values(scores)
@@ -151,7 +151,7 @@ class Method(ABC):
             )
 
     def snapshot(self) -> Self:
-        """A copy for lazy work: a later fit does not change it, and no summary travels with it."""
+        """A copy for lazy tasks, without the summary. A later fit does not change it."""
         copied = copy(self)
         vars(copied).pop("summary_", None)
         copied.offloads = self.has_gpu_path and uses_gpu()
@@ -251,7 +251,7 @@ def are_kept(count: int, noun: str = "component") -> str:
 
 @contextmanager
 def naming_rows(block: Block) -> Iterator[None]:
-    """Say where the row of a `RowError` about `block.values` is in the input."""
+    """Convert a `RowError` about `block.values` to an `InputError` that locates the row."""
     try:
         yield
     except RowError as error:
@@ -260,7 +260,7 @@ def naming_rows(block: Block) -> Iterator[None]:
 
 
 def refuse_overflow(block: Block, check: Check, name: str, values: Array) -> None:
-    """Finite rows may give outputs that are not, and a NaN would pass for a dropped row."""
+    """Refuse outputs that overflowed, since a NaN would be mistaken for a dropped row."""
     if (found := first_non_finite(values[:, None] if values.ndim == 1 else values)) is not None:
         check(block)
         raise InputError(

@@ -144,13 +144,13 @@ class KernelLDA(Discriminant, KernelMethod):
     def _must_whiten_first(
         self, kernel: np.ndarray, whitening: np.ndarray, dtype: DTypeLike
     ) -> bool:
-        """Whether whitening the summed scatter would blow its rounding up to near the ridge."""
+        """Whether whitening the summed scatter would amplify its rounding to near the ridge."""
         rounding = EPS * self.n_samples_ * kernel.var(axis=0) @ (whitening**2).sum(axis=1)
         ridge = self.regularization * (kernel @ whitening).var(axis=0).sum()
         return bool(rounding > (1e-6 if is_double(dtype) else 1e-4) * ridge)
 
     def _adopt(self, summary: ClassMoments, whitening: np.ndarray, rows: float) -> None:
-        """Solve, given the summary of the Nyström features of so many rows."""
+        """Solve, given the summary of the Nyström features of `rows` rows."""
         spread = summary.squares.sum() / summary.weight
         if not spread > 1e-14 * (summary.mean @ summary.mean):
             raise self.flat_kernel()

@@ -120,9 +120,9 @@ class KernelPCA(KernelMethod):
             error = self.float32_error(pilot)
             self.projects_in_float32_ = bool((error <= 1e-4 * self.explained_variance_**0.5).all())
         if self.fit_inverse_transform:
-            self._learn_the_way_back(data, anchors, pilot)
+            self._learn_preimages(data, anchors, pilot)
 
-    def _learn_the_way_back(self, data: Dataset, anchors: np.ndarray, pilot: Array) -> None:
+    def _learn_preimages(self, data: Dataset, anchors: np.ndarray, pilot: Array) -> None:
         automatic = isinstance(self.alpha, str)
         self.alpha_ = automatic_alpha(pilot, self.n_samples_) if automatic else float(self.alpha)
         name, ones = "linear" if self.kernel == "linear" else "rbf", np.ones(self.n_components_)

@@ -154,7 +154,7 @@ class MDS(ScalingMethod):
         return PCA(min(self.n_components, *data.shape), standardize=self.metric == "seuclidean")
 
     def _checked_rows(self, data: Dataset) -> int:
-        """Rows that settle the signs and on which the fit is judged."""
+        """How many rows are sampled to fix the signs and to measure the residual variance."""
         affordable = max(16, int(_SAMPLE_BYTES / data.row_bytes))
         return min(self.landmark_count(data.shape[0]), affordable)
 

@@ -27,12 +27,12 @@ class View:
     y: Quantity
     labelled: bool = False
     close_up: bool = False
-    """Of the bulk of the rows, where outliers leave it little of the whole picture."""
+    """Whether the axes leave out far outliers."""
 
 
 @dataclass(frozen=True)
 class Cloud:
-    """The rows in each cell of a grid (y, x), and the label of one of them, drawn by lot.
+    """The row count of each cell of a grid (y, x). A random row in a cell sets its colour.
 
     That looks like a shuffled scatter plot, however the rows were sorted, and its size does not
     depend on the number of labels.
@@ -68,7 +68,7 @@ class Survey:
 
 
 def survey(rows: ScoredRows, extents: dict[Quantity, Extent], views: Sequence[View]) -> Survey:
-    """The second pass."""
+    """Count the rows on each view's grid, in the second pass."""
     cells = FINE if rows.count <= FEW_ROWS else COARSE
 
     def scale(quantity: Quantity, close_up: bool) -> Scale:
@@ -108,7 +108,7 @@ def _count(
 
 
 def _lots(block: Block) -> np.ndarray:
-    """A hash of each row's number, and in the low bits its position. None is 0, an empty cell's."""
+    """A random key for each row, with its position in the low bits. 0 marks an empty cell."""
     lots = (block.rows.astype(np.uint64) * _GOLDEN | np.uint64(1 << 32)) & ~_POSITION
     return lots | np.arange(len(lots), dtype=np.uint64)
 

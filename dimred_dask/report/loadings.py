@@ -144,7 +144,7 @@ def _bars(ax: Axes, values: np.ndarray, features: FeatureAxes) -> None:
 
 
 def _curve(ax: Axes, values: np.ndarray, features: FeatureAxes) -> None:
-    """Of many features, the range of each group, so that no peak is lost."""
+    """Draw the loadings in order. Many features are binned by minimum and maximum."""
     positions = features.grid[0].positions if features.grid else None
     x = features.columns if positions is None else positions[features.columns]
     order = np.argsort(x, kind="stable")

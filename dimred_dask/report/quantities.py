@@ -48,7 +48,7 @@ class Scale:
         return np.fmin(np.fmax(places, 0, out=places), self.cells + 1, out=places).astype(np.int32)
 
     def at(self, places: np.ndarray) -> np.ndarray:
-        """The values so many cells from the start."""
+        """The values at these distances from `low`, in cells."""
         values = self.low + places * (self.high - self.low) / self.cells
         return values if self.floor is None else np.exp(values)
 
@@ -110,7 +110,7 @@ class ScoredRows:
     components: int
     stored: dict[str, StoredArray]
     variances: np.ndarray | None
-    """Of the scores, if T² was not stored but follows from them."""
+    """The scores' variances, if T² was not stored and is computed from the scores."""
     limits: dict[str, float]
 
     @classmethod
@@ -149,7 +149,7 @@ class ScoredRows:
         return values if block.kept is None else values[block.kept]
 
     def measure(self, quantities: Collection[Quantity]) -> dict[Quantity, Extent]:
-        """The first pass. It finds nothing if every row was dropped."""
+        """Find each quantity's extent, in the first pass. Empty if every row was dropped."""
         each = partial(_measure, self, [quantity for quantity in quantities if quantity != ROW])
         with using(footprint=Footprint(task=32 << 20)):
             return reduce(self.data, each, _joined, title="find the ranges to draw") or {}

@@ -1,4 +1,4 @@
-"""Plots in which every row counts: pairs of scores, and T² and Q against their limits."""
+"""Plots of all rows: pairs of scores, and T² and Q against their limits."""
 
 from collections.abc import Sequence
 from typing import Literal

@@ -33,7 +33,7 @@ _MEANINGS = {
 
 
 def row_sections(step: Step) -> tuple[list[Section], list[Section]]:
-    """Those on the scores, and those on T² and Q, from two passes in all."""
+    """The sections on the scores, and the sections on T² and Q. They share two passes."""
     rows = ScoredRows.of(step)
     if rows is None:
         return [], []
@@ -122,7 +122,7 @@ class _Drawer:
             yield Figures.of(small, max(2, len(small)), 3.3 if len(small) > 2 else 4.3)
 
     def _series(self) -> Iterator[Figures]:
-        """Where each row is a moment, as in a climate record."""
+        """Plot the scores against time, if the ids are times."""
         result = self.step.result
         if "ids" not in result or result["ids"].dtype.kind != "M" or self.rows.count > FEW_ROWS:
             return

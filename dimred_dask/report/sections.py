@@ -92,7 +92,7 @@ def variance_sections(steps: list[Step]) -> Iterator[Section]:
 
 
 def share_text(step: Step) -> str:
-    """What the kept components reach, and of what."""
+    """Describe the share of the variance that the kept components explain."""
     assert step.shares is not None
     whole = " between classes" if "classes" in step else ""
     if not whole and "landmarks" in step:

@@ -60,7 +60,7 @@ def literal() -> dict[str, Any]:
 
 
 def percent(share: float) -> str:
-    """A share that is neither none nor all never looks so."""
+    """Format a share, without rounding it to 0% or to 100%."""
     if 0.9995 <= share < 1 - 1e-6:
         return "over 99.9%"
     if abs(share - 1) <= 1e-6:

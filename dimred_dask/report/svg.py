@@ -47,7 +47,7 @@ def render(draw: Callable[[Axes], object], about: str, across: int, inches: floa
 
 
 def _as_webp(image: re.Match[str]) -> str:
-    """WebP packs pictures of few colours far better than PNG. One of noise is made smaller."""
+    """WebP packs pictures of few colours far better than PNG. A noisy one is scaled down."""
     picture: Image.Image = Image.open(io.BytesIO(base64.b64decode(image[2])))
     room = 1000 + _BYTES_A_PIXEL * picture.width * picture.height
     while True:

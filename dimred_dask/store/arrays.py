@@ -25,12 +25,12 @@ class DamageError(InputError):
 
 
 def stored_dtype(dtype: np.dtype) -> np.dtype:
-    """Numbers and times keep their type; all else is text."""
+    """Numbers and times keep their type; anything else is stored as text."""
     return dtype.newbyteorder("<") if dtype.kind in "biufmM" else TEXT
 
 
 def blank(dtype: np.dtype) -> Any:
-    """The value of a row that has none."""
+    """The fill value for a missing or dropped row."""
     if dtype.kind == "u":
         return np.iinfo(dtype).max
     return {"f": np.nan, "i": -1, "b": False, "m": "NaT", "M": "NaT"}.get(dtype.kind, "")
@@ -75,7 +75,7 @@ def decode(stored: Buffer, dtype: np.dtype, shape: tuple[int, ...]) -> np.ndarra
 
 @dataclass(frozen=True)
 class StoredArray:
-    """An array at `location`. A slice of its rows reads them, against their checksums."""
+    """An array at `location`. Slicing it reads those rows and verifies their checksums."""
 
     location: Location
     shape: tuple[int, ...]
@@ -185,7 +185,7 @@ class StoredArray:
 
 
 class StoredMatrix(Matrix):
-    """A stored array as the engine reads it; one of a single dimension is a column."""
+    """A stored array as a `Matrix`. A one-dimensional array becomes one column."""
 
     def __init__(self, array: StoredArray) -> None:
         self.array, self.dtype, self.remote = array, array.dtype, array.location.remote
@@ -200,6 +200,6 @@ class StoredMatrix(Matrix):
 def _as_text(item: Any) -> str:
     if isinstance(item, bytes):
         return item.decode(errors="backslashreplace")
-    if isinstance(item, float) and item.is_integer():  # a gap makes floats of a file's integers
+    if isinstance(item, float) and item.is_integer():  # missing values turn integers into floats
         return str(int(item))
     return "" if item is None or (isinstance(item, float) and item != item) else str(item)

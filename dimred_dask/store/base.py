@@ -21,7 +21,7 @@ class Entry(NamedTuple):
 class Location(ABC):
     """A file or folder. It holds no connection, so it can be sent to workers.
 
-    As text it is a name that is safe to log and to store.
+    `str(location)` holds no credentials, so it is safe to log and to store.
     """
 
     remote: bool
@@ -80,7 +80,7 @@ class Location(ABC):
 
     @property
     def canonical(self) -> str:
-        """The same text for every way to name this place."""
+        """The path with links resolved, so that equal locations compare equal."""
         return str(self)
 
     def holds(self, other: Location) -> bool:

@@ -13,7 +13,7 @@ from typing import Any, BinaryIO, Self
 from dimred_dask.store.base import Buffer, Entry, Location
 
 PARTIAL = ".partial"
-"""The end of a file's name until it is whole."""
+"""The suffix of a file that is still being written."""
 _ABSENT = (FileNotFoundError, NotADirectoryError)
 _WORTH_A_SYNC = 1 << 19
 _SYNCS_AT_ONCE = 16  # a file system commits waiting syncs together
@@ -110,7 +110,7 @@ class Disk(Location):
     def delete_files(self, names: list[str]) -> None:
         for name in names:
             (self / name).delete()
-            with suppress(OSError):  # the first folder that is not empty ends it
+            with suppress(OSError):  # stop at the first folder that is not empty
                 while name := os.path.dirname(name):
                     os.rmdir(self / name)
 
@@ -121,7 +121,7 @@ class Disk(Location):
 
 
 def sync(path: str) -> None:
-    """Put a file's bytes, or a folder's list of names, on the disk itself."""
+    """Call fsync on a file or a folder."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -130,14 +130,14 @@ def sync(path: str) -> None:
 
 
 def _write_through(file: BinaryIO) -> None:
-    """Results that pile up in the page cache push out the input, and are all synced at the end."""
+    """Sync a file and drop it from the page cache, where it would evict the input."""
     file.flush()
     os.fsync(file.fileno())
     uncache(file.fileno())
 
 
 def uncache(descriptor: int, start: int = 0, length: int = 0) -> None:
-    """Free the page cache of part of a file, or by default of all. It is only advice."""
+    """Advise the kernel to drop a byte range, by default the whole file, from the page cache."""
     if hasattr(os, "posix_fadvise"):
         with suppress(OSError):
             os.posix_fadvise(descriptor, start, length, os.POSIX_FADV_DONTNEED)
@@ -158,7 +158,7 @@ def _entry(name: str, status: os.stat_result) -> Entry:
 
 
 def _walk(root: str) -> Iterator[Entry]:
-    """Links are followed, but not round a loop."""
+    """Yield every file below `root`. Links are followed, unless they form a loop."""
     waiting: list[tuple[str, str, tuple[str, ...]]] = [(root, "", ())]
     while waiting:
         folder, prefix, linked_from = waiting.pop()

@@ -1,4 +1,4 @@
-"""A result in the making. Nobody sees any of it until its root zarr.json is written.
+"""An uncommitted result. Readers see none of it until its root zarr.json is written.
 
 That holds in place, too. Appended rows lie beyond the shapes that the old root gives. A replacing
 result names its chunks with the other of Zarr's two separators (`c.0.0` for `c/0/0`, and back), so
@@ -41,7 +41,7 @@ _AXES = {
 
 class Draft:
     def __init__(self, space: Workspace, identity: str, extends: bool, device: str) -> None:
-        """With `extends`, the draft is the present result and more rows."""
+        """With `extends`, the draft appends rows to the existing result."""
         self.space, self.extends, old = space, extends, space.result
         self.in_place = extends or space.is_inside
         key = digest(identity, extends, old and old.record["identity"], __version__, device)
@@ -67,7 +67,7 @@ class Draft:
         return array
 
     def add_group(self, path: str, attributes: dict[str, Any], arrays: Arrays) -> None:
-        """Add a group of whole arrays, in the place of any that the draft has there."""
+        """Write a group and its arrays, replacing any group that the draft has at `path`."""
         self.nodes = {name: n for name, n in self.nodes.items() if not name.startswith(f"{path}/")}
         self.nodes[path] = _group(attributes)
         sizes: dict[str, int] = {}

@@ -20,7 +20,7 @@ from dimred_dask.store.locations import Location
 from dimred_dask.store.remote import ConflictError, Remote
 
 LEASE_SECONDS = 30.0
-"""A lease that is not renewed for this long is a dead writer's."""
+"""A lease expires if it is not renewed for this long."""
 _RENEWALS_IN_A_LEASE = 10
 
 
@@ -60,14 +60,14 @@ def acquire(folder: Location, output: Location) -> Lock:
 
 
 class FileLock(Lock):
-    """The kernel frees it when its process dies."""
+    """An `flock`, which the kernel releases when its process dies."""
 
     files = ("lock", "writer")
 
     def __init__(self, folder: Disk, output: Location) -> None:
         self.folder, self.fence = folder, Fence(folder / "writer", token_hex(16))
         while not self._take(output):
-            pass  # its last holder was removing it just then
+            pass  # the previous holder was removing the lock file
         try:
             self.fence.file.write(self.fence.token.encode())
         except BaseException:
@@ -102,14 +102,14 @@ class FileLock(Lock):
             self.fence.file.delete()
             os.unlink(self.folder / "lock")
         os.close(self.descriptor)
-        with suppress(OSError):  # unfinished work keeps the folder
+        with suppress(OSError):  # it stays if it holds unfinished work
             os.rmdir(self.folder)
 
 
 class Lease(Lock):
-    """An object that its holder keeps rewriting, each time on condition that no other has.
+    """An object that its holder renews by conditional writes.
 
-    A newcomer watches whether it changes, so no two clocks have to agree.
+    Another writer waits to see whether it changes, so the hosts' clocks need not agree.
     """
 
     files = ("lock",)
@@ -124,7 +124,7 @@ class Lease(Lock):
             self.file.write_if(self._content(), held and held[1])
         except ConflictError:
             try:
-                self.fence.check()  # a retried request may have met its own first attempt
+                self.fence.check()  # a retry may conflict with our own first attempt
             except RunError:
                 raise _busy(output) from None
         Thread(target=self._keep, name="dimred-lease", daemon=True).start()
@@ -168,7 +168,7 @@ class Lease(Lock):
 
 
 def _system() -> str | None:
-    """The same text for processes that can see each other's ids."""
+    """Identify this boot and PID namespace, within which process ids can be compared."""
     with suppress(OSError):
         boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         return f"{boot} {os.readlink('/proc/self/ns/pid')}"

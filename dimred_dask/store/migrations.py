@@ -1,4 +1,4 @@
-"""All that is known of earlier formats. A stored result is never rewritten: it is upgraded as it
+"""Upgrades from earlier formats. A stored result is never rewritten: it is upgraded as it
 is read. A new parameter, or a new field of a record, needs nothing here if it has a default.
 """
 

@@ -32,7 +32,7 @@ _READ_AHEAD = 1 << 18
 
 
 class ConflictError(RunError):
-    """A conditional write found that the object is not as it was."""
+    """A conditional write failed because the object has changed."""
 
 
 @dataclass(frozen=True, repr=False)

@@ -21,13 +21,13 @@ _NONSENSE = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError
 
 
 def digest(*parts: Any) -> str:
-    """A short name for any JSON."""
+    """Hash JSON values to 32 hexadecimal digits."""
     text = json.dumps(parts, sort_keys=True, default=str)
     return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
 def sealed(record: dict[str, Any]) -> dict[str, Any]:
-    """`record` with its format and its checksum: append trusts it to say which rows are there."""
+    """Add the format version and a checksum to `record`, which appends rely on."""
     record = {"format_version": FORMAT_VERSION, **record, "checksum": None}
     return {**record, "checksum": digest(record)}
 
@@ -71,19 +71,19 @@ class Result:
             return found
 
     def dataset(self, name: str = "scores") -> Dataset:
-        """An array with an entry for each row, and the ids and labels, for the engine's verbs."""
+        """An array with an entry for each row, and the ids and labels, as a `Dataset`."""
         if name not in self:
             raise InputError(f"{self.location} holds no {name}.")
         beside: dict[str, Any] = {key: self[key] for key in ("ids", "labels") if key in self}
         return Dataset(StoredMatrix(self[name]), **beside)
 
     def watch(self) -> Callable[[], None]:
-        """A check for after a read: the chunks of a result that replaces this one are sound too."""
+        """Return a check that the result was not replaced, which checksums cannot show."""
         return partial(_check_same, self.location, _model_entry(self.location))
 
     @contextmanager
     def guarded(self) -> Iterator[None]:
-        """Whatever goes wrong in making sense of stored metadata is damage."""
+        """Convert errors from malformed metadata to `DamageError`."""
         try:
             yield
         except _NONSENSE as error:

@@ -1,7 +1,7 @@
 """Fitted state and summaries as JSON and flat arrays, without pickle.
 
 JSON's own values stand for themselves. Anything else is an object whose key `$` names its kind.
-A dataclass goes by its tag in `records`, and no other class is ever built.
+A dataclass is stored by its tag in `records`, and no other class is ever built.
 """
 
 import math
@@ -128,7 +128,7 @@ def _flatten_array(values: np.ndarray, arrays: Arrays, name: str) -> dict[str, A
 def _record(tag: str, members: dict[str, Any]) -> Any:
     for unknown in members.keys() - (known := stored_fields(tag)).keys():
         raise NewerFormatError(f"The stored field {unknown[:80]!r} of {tag}")
-    record = object.__new__(class_of(tag))  # no constructor runs on what a file says
+    record = object.__new__(class_of(tag))  # run no constructor on untrusted values
     for key, field in known.items():
         default = field.default if field.default_factory is MISSING else field.default_factory()
         if (value := members.get(key, default)) is MISSING:

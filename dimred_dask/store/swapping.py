@@ -1,4 +1,4 @@
-"""What it takes to put one result in the place of another, and keep a user's files in it."""
+"""Replace one result by another on a disk, keeping the files that a user added to it."""
 
 import ctypes
 import errno
@@ -22,13 +22,13 @@ _ROW_ARRAYS = (
 
 
 def is_our_kind(name: str) -> bool:
-    """Files that a user has put into a result are not ours to sweep."""
+    """Whether a job could have written this path. Any other is the user's, and is not deleted."""
     top = name.partition("/")[0]
     return top in (*_ROW_ARRAYS, "model", "input") or top.startswith(f"{METADATA}.")
 
 
 def link_foreign_files(old: str, new: str) -> None:
-    """What a user has put into a result outlives it. Links leave `old` whole until the swap."""
+    """Hard-link the user's own files into `new`, so that `old` stays complete until the swap."""
 
     def link(source: str, target: str) -> None:
         Path(target).unlink(missing_ok=True)  # from an attempt that was cut short

@@ -1,4 +1,4 @@
-"""Read every part of a result against its checksum."""
+"""Verify the metadata and the checksum of every chunk of a result."""
 
 import json
 from concurrent.futures import ThreadPoolExecutor

@@ -1,4 +1,4 @@
-"""The right to write one output, and the unfinished work that is kept for it.
+"""The lock on one output, and the unfinished work that is kept for it.
 
 On a disk, the work lies in a hidden folder beside the output, and a new result is built there and
 swapped in. An object store has no rename, and a mount point cannot be swapped, so there the work
@@ -63,7 +63,7 @@ def occupant(output: Location) -> Result | None:
 
 @contextmanager
 def explained(output: Location) -> Iterator[None]:
-    """Say what an error of the operating system means for a job that writes `output`."""
+    """Convert `OSError` to `RunError`, or to `InputError` if a retry cannot help."""
     try:
         yield
     except OSError as error:
@@ -118,7 +118,7 @@ class Workspace:
     def clear(self) -> None:
         """Remove all work, and each file written in place that the result does not use."""
         if self.marker.get("key"):
-            # First of all, so that no checkpoint vouches for a file that is gone.
+            # Invalidate the checkpoints first, so that none refers to a deleted file.
             self._mark({**self.marker, "key": None})
         self.lock.confirm()
         if self.marker.get("in_place"):
@@ -148,7 +148,7 @@ class Workspace:
                 (self.output / path / METADATA).write(as_json(node), durable=True)
 
     def swap_in(self, built: Location) -> None:
-        """Give a whole result on the same disk the output's name."""
+        """Rename a complete result on the same disk to the output's path."""
         new, output = str(built), str(self.output)
         self.lock.confirm()
         if occupant(self.output) is None:
@@ -166,7 +166,7 @@ class Workspace:
 
     @contextmanager
     def scratch(self, base: str | None) -> Iterator[str]:
-        """A folder that goes when the job ends, or, after a kill, when the next one starts."""
+        """A temporary folder. If the job is killed, the next job for this output removes it."""
         base = base or (tempfile.gettempdir() if self.folder.remote else str(self.folder))
         prefix = f"dimred-{digest(str(self.output))[:16]}-"
         os.makedirs(base, exist_ok=True)

@@ -90,7 +90,7 @@ def test_float32_moons_give_the_float64_answer(landmarks, gamma, count):
     landmarks=st.sampled_from(["pivoted", "uniform"]),
     count=st.integers(1, 4),
 )
-def test_every_rung_keeps_the_promise(kernel, width, gamma, offset, dtype, landmarks, count):
+def test_every_precision_meets_the_bound(kernel, width, gamma, offset, dtype, landmarks, count):
     rows = (np.random.default_rng(width).standard_normal((3000, width)) + offset).astype(dtype)
     model = KernelPCA(
         count, kernel=kernel, gamma=gamma / width, n_landmarks=60, landmarks=landmarks

@@ -1,4 +1,4 @@
-"""The accuracy promise, for every solver and every precision of the ladder."""
+"""The error bounds, for every solver and every precision."""
 
 from unittest.mock import patch
 
@@ -106,7 +106,7 @@ def test_any_data_in_any_chunks(
 
 
 @pytest.mark.parametrize("kind", ["repeated", "binary", "counts", "sorted"])
-def test_the_float32_rung_on_data_that_rounds_one_way(kind):
+def test_float32_precision_on_data_that_rounds_one_way(kind):
     random = np.random.default_rng(0)
     rows = {
         "repeated": lambda: np.tile(random.standard_normal((20, 16)), (3000, 1)),

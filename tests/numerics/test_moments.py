@@ -14,7 +14,7 @@ ROWS = np.random.default_rng(0).standard_normal((60, 5)) * [1, 1e3, 1e-3, 1, 1] 
 
 
 @given(cuts(60), st.randoms(use_true_random=False), st.data())
-def test_any_blocks_and_rungs_in_any_merge_order(lengths, random, data):
+def test_any_blocks_and_precisions_in_any_merge_order(lengths, random, data):
     blocks = np.split(ROWS, np.cumsum(lengths)[:-1])
     parts = [
         moments_of(block, precision=data.draw(st.sampled_from([FLOAT64, QR]))) for block in blocks

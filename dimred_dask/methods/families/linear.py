@@ -66,7 +66,7 @@ class InvertibleLinearMethod(LinearMethod, ScaledMethod):
     offers = frozenset({"reconstruction", "reconstruction_error"})
 
     def adopt_inverse(self, patterns: np.ndarray, factors: np.ndarray) -> None:
-        """Set the way back, given the patterns of features that were multiplied by `factors`."""
+        """Set the inverse map, given the patterns of features that were multiplied by `factors`."""
         self.patterns_ = np.divide(patterns, factors, where=factors != 0, out=0 * patterns)
         self.factors_ = factors
 

@@ -34,7 +34,7 @@ _LIBRARY_BYTES = 60 << 20  # SciPy's graphs and trees, and scikit-learn's search
 _SEARCH_BYTES = 96 << 20
 _PARTS_NAMED = 10
 _COVERING_PASSES, _SHARE_FOR_FAR_ROWS = 2, 0.1
-"""Each of so many passes may give this share of the sample to far rows."""
+"""Each of these passes may replace this share of the sample with far rows."""
 _FIRST_SEARCH_STEP = 32
 
 

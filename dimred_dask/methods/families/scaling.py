@@ -28,7 +28,7 @@ class ScalingMethod(Method):
     random_state: Seed = 0
 
     def landmark_count(self, rows: int) -> int:
-        """How many of so many rows are landmarks."""
+        """The number of landmarks for an input of `rows` rows."""
         if isinstance(self.n_landmarks, str):
             usual = max(self.usual_landmarks, 4 * self.n_components)
             return rows if rows <= _ALWAYS_EXACT else min(rows, usual)

@@ -1,4 +1,4 @@
-"""PCA's three routes to the same answer, and the choice among them by cost."""
+"""PCA's three solvers, which give the same answer, and the choice among them by cost."""
 
 from types import ModuleType
 

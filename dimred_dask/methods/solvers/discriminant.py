@@ -1,4 +1,4 @@
-"""LDA's routes from labelled rows to directions: a pooled scatter, one for each class, or wide."""
+"""LDA's solvers: from a pooled scatter, from a scatter for each class, and for wide data."""
 
 from dataclasses import dataclass, replace
 from functools import partial

@@ -16,7 +16,7 @@ from dimred_dask.numerics.summaries.moments import FLOAT32, FLOAT64, Moments, mo
 from dimred_dask.numerics.summaries.precision import FLOAT32_AMPLIFICATION, amplification, is_double
 
 WHITENED = "whitened"
-"""The most exact: each tile is whitened before it is multiplied, at three times the arithmetic."""
+"""The highest precision: whiten each tile before multiplying, at three times the arithmetic."""
 
 _WORTH_A_PILOT = 12  # times the pilot's rows
 _AGREEMENT = 1e-5

@@ -1,4 +1,4 @@
-"""The way back from kernel scores to rows: a kernel ridge regression, fitted in one pass."""
+"""The inverse map from kernel scores to rows: a kernel ridge regression, fitted in one pass."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Random numbers that belong to rows, from which samples and folds are drawn, and row hashes."""
+"""A random key for each row number, to draw samples and folds by, and hashes of rows."""
 
 import numpy as np
 

@@ -10,7 +10,7 @@ def sparse_gram(
 ) -> np.ndarray:
     """The weighted sum of the outer products of CSR rows, whose unsigned indices are sorted."""
     total = np.zeros((width, width))
-    band = max(1, 65536 // width)  # so many rows of the sum stay in cache while all data goes by
+    band = max(1, 65536 // width)  # rows of the sum that fit in cache
     cursor = indptr[:-1].copy()
     for low in range(0, width, band):
         for row in range(len(weights)):

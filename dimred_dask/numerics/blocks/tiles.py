@@ -53,7 +53,7 @@ def tile_rows(width: int, cells: int = TILE_CELLS, like: Array = None) -> int:
 
 
 def sparse_tile_rows(values: Array) -> int:
-    """All rows, unless they are so full that centring copies most of their cells several times."""
+    """Rows in a sparse tile: all, unless over a quarter of the cells are stored."""
     rows, width = values.shape
     return tile_rows(width, 1 << 19) if 4 * values.nnz > rows * width else max(1, rows)
 

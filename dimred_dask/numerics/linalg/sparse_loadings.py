@@ -62,7 +62,7 @@ def _sweep(factor: np.ndarray, atoms: np.ndarray, loadings: np.ndarray, alpha: f
 
 
 def _reseeded(factor: np.ndarray, atoms: np.ndarray, loadings: np.ndarray, alpha: float) -> bool:
-    """Point the atoms that have no loading at the features that are explained worst, if it pays."""
+    """Restart atoms with no loading at the worst-explained features; say if any moved."""
     idle = np.flatnonzero(~loadings.any(axis=1))
     if not len(idle):
         return False

@@ -1,4 +1,4 @@
-"""LLE's two steps: rows as blends of their neighbours, and what keeps them so."""
+"""LLE's two steps: each row's weights on its neighbours, and the embedding that keeps them."""
 
 from collections.abc import Callable
 from itertools import combinations_with_replacement, islice
@@ -72,7 +72,7 @@ def best_kept(
 def _inverse_of(
     matrix: csr_array, reserve: Callable[[int], None]
 ) -> Callable[[np.ndarray], np.ndarray]:
-    """Of a semidefinite matrix, by a banded Cholesky factor.
+    """Return a solver for a semidefinite matrix, by a banded Cholesky factor.
 
     A general sparse factor is smaller for a surface. But its size is not known beforehand, and on
     rows that fill five dimensions or more it is slower many times over.

@@ -13,11 +13,11 @@ from dimred_dask.numerics.manifold.neighbours import (
 )
 
 _FAR = 3
-"""A row is far at so many times the width of the sample's neighbourhoods."""
+"""A row is far beyond this multiple of the width of the sample's neighbourhoods."""
 _USUAL_WIDTH = 0.9
 """Neighbourhoods count as at least as wide as this quantile of them."""
 _GAP = 2
-"""A group is separate if all its rows are so many radii away. A tail has rows at 1 radius."""
+"""A group is separate if all its rows are this many radii away. A tail has rows at 1 radius."""
 
 
 def radii_of(among: Found) -> np.ndarray:

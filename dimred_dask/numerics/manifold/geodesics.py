@@ -31,7 +31,7 @@ def geodesics(graph: csr_array, landmarks: np.ndarray, dtype: np.dtype) -> np.nd
 
 
 def _among_all(graph: csr_array) -> np.ndarray:
-    """A point in a small pocket needs no search: its paths stay inside or pass a searched one."""
+    """All pairs. Small groups of points get their distances from their searched neighbours."""
     edges = [slice(start, stop) for start, stop in pairwise(graph.indptr.tolist())]
     pockets = _pockets([graph.indices[own].tolist() for own in edges])
     inner, searched = np.concatenate(pockets), np.ones(len(edges), bool)

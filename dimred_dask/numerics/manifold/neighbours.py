@@ -61,7 +61,7 @@ class NeighbourIndex:
         return found.reshape(rows * count, -1)
 
     def tile_rows(self, count: int) -> int:
-        """So many rows' offsets, and their products, stay in cache."""
+        """The rows whose offsets to `count` neighbours, and their products, fit in cache."""
         rows, width = self.points.shape
         cells = 1 + 2 * self.points.nnz // rows if is_sparse(self.points) else width
         return max(1, (1 << 18) // (count * max(cells, count)))
@@ -112,7 +112,7 @@ class _BlasSearch:
 
 @cache
 def _openmp() -> ThreadpoolController:
-    """Once scikit-learn has loaded it."""
+    """The OpenMP runtime. Call this only after scikit-learn has loaded it."""
     return ThreadpoolController().select(user_api="openmp")
 
 

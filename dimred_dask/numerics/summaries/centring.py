@@ -81,7 +81,7 @@ def _multiply(tile: Array, matrix: Array, out: Array) -> None:
 
 
 def projection_rows(values: Array, count: int) -> int:
-    """Rows in a tile that stays in the nearest cache, unless `count` axes would dwarf it."""
+    """Rows in a tile to project: 2¹⁷ cells to stay in cache, or more for many axes."""
     width = values.shape[1]
     if is_sparse(values):
         return sparse_tile_rows(values)
@@ -143,7 +143,7 @@ class Centred:
     ) -> Self:
         """`(values - mean) * factors`; sparse rows are always worked on in float64.
 
-        A mean that is small beside the spread cancels nothing, which spares a copy of the rows.
+        With `mean_is_small`, no digits can cancel, so dense rows are not copied to shift them.
         """
         if mean_is_small and factors is None and not is_sparse(values):
             return cls(converted(values, dtype), beside(values, mean, dtype))

@@ -144,7 +144,7 @@ def _of_tiles(
 
 
 def _of_tile(tile: np.ndarray, codes: np.ndarray, weights: np.ndarray | None) -> ClassMoments:
-    """It centres `tile` in place: first on a row of each class, which leaves no large offset."""
+    """Centre `tile` in place, first on a row of each class to remove any large offset."""
     classes, starts, counts = np.unique(codes, return_index=True, return_counts=True)
     each = np.ones(len(tile)) if weights is None else weights
     totals = np.add.reduceat(each, starts)

@@ -41,7 +41,7 @@ FeatureMap = Callable[[Array, np.dtype], Array]
 _RELATIVE_ERROR = {FLOAT32: 3e-6, FLOAT64: 1e-15}
 _ROWS_FOR_A_SHIFT = 128
 _MARKS = np.arange(1, _ROWS_FOR_A_SHIFT + 1) * (5**0.5 - 1) / 2 % 1
-"""Places from 0 to 1. Even steps could meet the same phase of periodic rows each time."""
+"""Positions from 0 to 1. They are unevenly spaced, so that periodic rows cannot alias."""
 DENSE_IS_FASTER = 0.15
 """The density from which sparse rows are multiplied as dense tiles."""
 

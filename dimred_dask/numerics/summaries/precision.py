@@ -16,7 +16,7 @@ def is_double(dtype: DTypeLike) -> bool:
 
 
 def tolerance(dtype: DTypeLike) -> float:
-    """The promised relative error of an eigenvalue, for input of this type."""
+    """The bound on an eigenvalue's relative error, for input of this type."""
     return 1e-9 if is_double(dtype) else 1e-4
 
 
@@ -26,7 +26,7 @@ def residual_for(precision: str) -> float:
 
 
 def float64_range(dtype: DTypeLike) -> float:
-    """How far below the largest eigenvalue float64 products keep the promise."""
+    """The largest ratio of eigenvalues for which float64 products meet the error bound."""
     return 1e6 if is_double(dtype) else 1e10
 
 

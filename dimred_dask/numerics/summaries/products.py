@@ -52,7 +52,7 @@ def _in_runs(left: Array, right: Array, run: int) -> Array:
 
 
 def product_rows(width: int, dtype: np.dtype, like: Array = None) -> int:
-    """Rows in a tile that stays in cache, but dwarfs its calls and the adding of its products."""
+    """Rows in a tile: few enough for the cache, but enough to amortise each call and sum."""
     if width <= _NARROW and not on_gpu(like):
         return (1 << 20) // (dtype.itemsize * max(width, 4))
     deep = min(max((2 << 20) // dtype.itemsize, 8 * width**2), max(1 << 22, 1024 * width))
