@@ -119,8 +119,7 @@ def _tally(labels: np.ndarray) -> Counter | None:
         return tally if len(tally) <= MOST_LABELS else None
     if labels.dtype.kind in "mM":
         return None
-    wide = labels.astype(np.int32) if labels.dtype.kind in "iu" and labels.itemsize < 4 else labels
-    found, counts = np.unique(wide, return_counts=True)  # NumPy sorts narrow integers slowly
+    found, counts = np.unique(labels, return_counts=True)
     if len(found) > MOST_LABELS:
         return None
     names = ["" if label != label else label for label in found.tolist()]

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from dimred_dask.numerics.blocks.arrays import converted, halves_are_finite
+from dimred_dask.numerics.blocks.arrays import converted
 from dimred_dask.numerics.blocks.tiles import joined
 from dimred_dask.numerics.summaries.centring import rebuilt, shifted
 
@@ -16,9 +16,9 @@ def test_every_float16_is_converted_to_the_bit(dtype):
         assert converted(values, dtype).tobytes() == values.astype(dtype).tobytes()
 
 
-def test_each_float16_that_is_not_finite_is_seen():
-    assert halves_are_finite(HALVES[np.isfinite(HALVES)])
-    assert not any(map(halves_are_finite, HALVES[~np.isfinite(HALVES)][:, None]))
+def test_each_float16_that_is_not_finite_stays_so():
+    for value in HALVES[~np.isfinite(HALVES)][:, None]:
+        assert not np.isfinite(converted(value, np.float32))
 
 
 @pytest.mark.parametrize("order", "CF")

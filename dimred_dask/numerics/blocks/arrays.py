@@ -72,7 +72,7 @@ def outgrows_float32(dtype: DTypeLike) -> bool:
 def converted(values: Array, dtype: DTypeLike) -> Array:
     """Dense `values` as `dtype`, copied only if they have another."""
     if values.dtype == np.float16 != dtype and not on_gpu(values) and _can_move_bits(values):
-        # Six times as quick as NumPy's cast: line the fields up, then mend the exponent's bias.
+        # Six times as quick as NumPy's cast: line the fields up, then fix the exponent's bias.
         bits = values.view(np.int16).astype(np.int32)
         bits <<= 13
         bits &= ~0x70000000
@@ -81,12 +81,8 @@ def converted(values: Array, dtype: DTypeLike) -> Array:
     return values.astype(dtype, copy=False)
 
 
-def halves_are_finite(values: Array) -> bool:
-    """Of float16 values, for which `isfinite` is slow."""
-    signed, unsigned = values.view(np.int16), values.view(np.uint16)
-    return not values.size or bool(signed.max() < 0x7C00 and unsigned.max() < 0xFC00)
-
-
 def _can_move_bits(halves: np.ndarray) -> bool:
-    """A library built with fast math makes the whole process take subnormal numbers for 0."""
-    return halves_are_finite(halves) and bool(np.float32(1e-40) * np.float32(2) > 0)
+    """Whether all are finite, and no library built with fast math has disabled subnormals."""
+    signed, unsigned = halves.view(np.int16), halves.view(np.uint16)
+    finite = signed.max(initial=0) < 0x7C00 and unsigned.max(initial=0) < 0xFC00
+    return bool(finite and np.float32(1e-40) * np.float32(2) > 0)

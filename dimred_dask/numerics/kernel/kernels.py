@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from dimred_dask.numerics.blocks.arrays import Array, beside, dense, is_sparse, namespace, on_gpu
-from dimred_dask.numerics.blocks.tiles import TILE_ROWS, copy_tile, spans, tile_rows
+from dimred_dask.numerics.blocks.tiles import spans, tile_rows
 from dimred_dask.numerics.summaries.centring import Centred, shifted
 
 SHIFT_INVARIANT = ("rbf", "laplacian", "linear")  # the last, once it is centred
@@ -70,15 +70,11 @@ class KernelFeatures:
         if is_sparse(self.points):
             return self._of_sparse(values).astype(dtype, copy=False)
         rows = self._as_rows(values, dtype)
-        right = beside(rows, self._narrow_right if dtype == np.float32 else self.right)
+        right = beside(rows, self.right, dtype)
         if self.kernel.name == "laplacian":
             return _exp_of_minus(_cityblock(rows, right))
         dots = rows @ right
         return np.exp(dots, out=dots) if self.kernel.name == "rbf" else self.kernel.of_dots(dots)
-
-    @cached_property
-    def _narrow_right(self) -> Array:
-        return self.right.astype(np.float32)
 
     def _as_rows(self, values: Array, dtype: DTypeLike) -> Array:
         """For RBF with two more columns, so that one product gives the whole of −|x − y|²."""
@@ -89,7 +85,7 @@ class KernelFeatures:
             tile = centred.values
             if centred.residual.any():
                 tile = shifted(tile, centred.residual, dtype, overwrite=True)
-            copy_tile(_unit(tile) if name == "cosine" else tile, rows[span, :width])
+            rows[span, :width] = _unit(tile) if name == "cosine" else tile
             if name == "rbf":
                 rows[span, -2], rows[span, -1] = -np.einsum("ij,ij->i", tile, tile), 1
         return rows
@@ -99,9 +95,7 @@ class KernelFeatures:
         if self.kernel.name == "rbf":
             rows[:, :-2] *= 2
             rows[:, -2:] = rows[:, [-1, -2]]
-        # A copy is quicker to multiply by, which repays it for landmarks but not for a sample.
-        is_sample = len(rows) > TILE_ROWS and self.kernel.name != "laplacian"
-        return rows.T if is_sample else rows.T.copy()
+        return rows.T.copy()
 
     def _of_sparse(self, values: Array) -> np.ndarray:
         """For points too wide to hold densely."""

@@ -16,17 +16,10 @@ from dimred_dask.numerics.blocks.arrays import (
     namespace,
     on_gpu,
 )
-from dimred_dask.numerics.blocks.tiles import (
-    by_tiles,
-    copy_tile,
-    spans,
-    sparse_tile_rows,
-    tile_rows,
-)
+from dimred_dask.numerics.blocks.tiles import by_tiles, spans, sparse_tile_rows, tile_rows
 
 _LONG_RUN = 4096
 _IN_CACHE = 1 << 17
-_SMALL_PRODUCT = 10**6  # multiply-adds
 
 
 def shifted(values: Array, shift: Array, dtype: DTypeLike, overwrite: bool = False) -> Array:
@@ -65,19 +58,9 @@ def projected(
     scores, residual = xp.empty((rows, count), dtype), xp.zeros(width, dtype)
     for span in spans(rows, projection_rows(values, count)):
         tile = Centred.of(values[span], mean, factors, dtype, mean_is_small)
-        _multiply(tile.values, matrix, scores[span])
+        xp.matmul(tile.values, matrix, out=scores[span])
         residual = tile.residual  # the same for every tile
     return shifted(scores, residual @ matrix, dtype, overwrite=True)
-
-
-def _multiply(tile: Array, matrix: Array, out: Array) -> None:
-    """As a batch of small products, for which OpenBLAS does not first copy the rows."""
-    run = _SMALL_PRODUCT // matrix.size // 8 * 8 if matrix.size else 0
-    whole = len(tile) - len(tile) % run if run >= 16 and not on_gpu(tile) else 0
-    if whole:
-        runs = tile[:whole].reshape(-1, run, tile.shape[1])
-        np.matmul(runs, matrix, out=out[:whole].reshape(-1, run, out.shape[1]))
-    namespace(tile).matmul(tile[whole:], matrix, out=out[whole:])
 
 
 def projection_rows(values: Array, count: int) -> int:
@@ -101,7 +84,7 @@ def rebuilt(scores: Array, patterns: np.ndarray, mean: np.ndarray, dtype: DTypeL
         return shifted(rows, beside(rows, -rough), dtype, overwrite=True)
     # Two more terms in the product cost less than going over its result again.
     terms = xp.ones((len(scores), count + 2), dtype)
-    copy_tile(scores, terms[:, :count])
+    terms[:, :count] = scores
     return terms @ beside(scores, np.vstack([patterns, mean - rough, rough], dtype=dtype))
 
 

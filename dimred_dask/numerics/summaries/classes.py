@@ -130,7 +130,7 @@ def _of_tiles(
     """Rows are taken in the order of their classes, so that two tiles share one class at most."""
     read = features or (lambda rows, dtype: converted(dense(rows), dtype))
     width = max(values.shape[1], read(values[:1], dtype).shape[1])
-    order = np.argsort(codes.astype(np.min_scalar_type(codes.max())), kind="stable")
+    order = np.argsort(codes, kind="stable")
     parts = (order[span] for span in spans(len(order), tile_rows(width, max(1 << 19, width << 10))))
     tiles = (
         _of_tile(
