@@ -75,13 +75,11 @@ def _fetched(client: Any, future: Any, meanwhile: Callable[[], None]) -> Any:
     async def result() -> Any:
         return await client.gather(future, asynchronous=True, direct=False)
 
+    # It ends when `future` is released. Cancelling it would make asyncio log a traceback.
     fetch = asyncio.run_coroutine_threadsafe(result(), client.loop.asyncio_loop)
-    try:
-        while not wait([fetch], timeout=0.5).done:
-            meanwhile()
-        return fetch.result()
-    finally:
-        fetch.cancel()
+    while not wait([fetch], timeout=0.5).done:
+        meanwhile()
+    return fetch.result()
 
 
 @contextmanager
