@@ -1,7 +1,9 @@
 """The cores and memory that this process may use: its allocation, not the whole host."""
 
+import ctypes
 import math
 import os
+import resource
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
@@ -9,7 +11,12 @@ from pathlib import Path, PurePosixPath
 
 import psutil
 
+from dimred_dask.engine.runtime import current
+
 _PROC = Path("/proc/self")
+_M_ARENA_MAX = -8  # glibc's malloc.h
+# Address space that a job maps and hardly touches: libraries, threads' stacks, BLAS's buffers.
+_MAPPED_LATER, _MAPPED_PER_CORE = 300_000_000, 100_000_000
 
 
 def usable_cores() -> int:
@@ -18,11 +25,47 @@ def usable_cores() -> int:
     return _least(affinity or 1, cgroup_cores(_PROC), _granted_cores())
 
 
+def job_cores() -> int:
+    """The cores for a solve. On a cluster, `compute.workers` counts other processes."""
+    runtime = current()
+    return _least(usable_cores(), (runtime.client in (None, "active") and runtime.workers) or 0)
+
+
 def usable_memory() -> int:
-    """The least of the host's memory, the cgroups' limits and Slurm's grant, in bytes."""
+    """The least of the host's memory, the cgroups' limits, Slurm's grant and ulimit's."""
     per_core = _variable("SLURM_MEM_PER_CPU") * (_granted_cores() or 1)
     granted = (_variable("SLURM_MEM_PER_NODE") or per_core) << 20
-    return _least(host_memory(), cgroup_memory(_PROC), granted)
+    return _least(host_memory(), cgroup_memory(_PROC), granted, ulimit_memory())
+
+
+def ulimit_memory() -> int:
+    """The bytes that `ulimit -v` and `-d` leave for resident memory; 0 if neither is set."""
+    limit = _ulimit()
+    return limit and max(1, limit - unused_address_space())
+
+
+def unused_address_space() -> int:
+    return _mapped_at_first() + _MAPPED_LATER + _MAPPED_PER_CORE * job_cores()
+
+
+def conserve_address_space() -> None:
+    """Under a ulimit, keep libraries from reserving what they would never use."""
+    if _ulimit():
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", str(usable_cores()))  # else the host's cores
+        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # else 1 GiB
+        with suppress(AttributeError):
+            ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)  # else 64 MiB for each thread
+
+
+def _ulimit() -> int:
+    limits = (resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
+    return _least(*(limit for limit in limits if limit != resource.RLIM_INFINITY))
+
+
+@cache
+def _mapped_at_first() -> int:
+    memory = psutil.Process().memory_info()
+    return int(memory.vms - memory.rss)
 
 
 @cache

@@ -2,12 +2,15 @@
 
 import os
 import signal
+import socket
+import ssl
 import time
 import uuid
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import numpy as np
 import psutil
+from threadpoolctl import threadpool_info
 
 from dimred_dask.engine.data.matrix import ALL, Matrix, regular_edges
 from dimred_dask.errors import InputError
@@ -84,6 +87,31 @@ def listeners():
     """The address of each socket on which this process listens."""
     sockets = psutil.Process().net_connections()
     return {tuple(each.laddr) for each in sockets if each.status == "LISTEN"}
+
+
+def open_to_all(addresses):
+    """Those of a test's own listeners that answer a caller without the key, but for a 404."""
+    keyless = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    keyless.check_hostname, keyless.verify_mode = False, ssl.CERT_NONE
+
+    def reply(address, request, wrap=lambda plain: plain):
+        with suppress(OSError), wrap(socket.create_connection(address, timeout=5)) as link:
+            link.sendall(request.encode())
+            return link.recv(64)
+
+    def is_open(address):
+        pages = "health", "info/main/logs.html", "json/identity.json"
+        replies = [reply(address, f"GET /{page} HTTP/1.0\r\n\r\n") or b"" for page in pages]
+        if replies[0].startswith(b"HTTP"):
+            return not all(b" 404 " in each for each in replies)
+        # Dask speaks first, in plain TCP or once TLS is set up. 21 begins a TLS alert.
+        return replies[0][:1] not in (b"", bytes([21])) or reply(address, "", keyless.wrap_socket)
+
+    return set(filter(is_open, addresses))
+
+
+def blas_threads(_=None):
+    return {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
 
 
 @contextmanager

@@ -1,9 +1,14 @@
+import json
 import os
+import re
+import subprocess
+import sys
 
 import pytest
 
 from dimred_dask.engine import resources
 from dimred_dask.engine.resources import cgroup_cores, cgroup_memory, usable_cores, usable_memory
+from tests import jobs
 
 GIB = 1 << 30
 UNLIMITED_V1 = 9223372036854771712
@@ -103,3 +108,25 @@ def test_cgroups_bind_and_are_read_only_once(large_host, tmp_path):
     assert (usable_cores(), usable_memory()) == (2, GIB)
     (tmp_path / "cgroup").unlink()
     assert (usable_cores(), usable_memory()) == (2, GIB)
+
+
+def test_under_a_ulimit_a_job_is_refused_with_a_figure_at_which_it_finishes(tmp_path):
+    values = jobs.shard(tmp_path / "x.npy", jobs.rows(20_000))
+    config = jobs.job("x.npy", "out", compute={"memory": "4GB"})
+    (tmp_path / "job.yaml").write_text(json.dumps(config))
+
+    def under(flag, kibibytes):
+        script = "import sys; from dimred_dask.cli import main; sys.exit(main())"
+        shell = ["sh", "-c", f'ulimit {flag} {kibibytes} && exec "$@"', "sh"]
+        command = [*shell, sys.executable, "-c", script, "run", "job.yaml"]
+        environment = os.environ | {"NSLOTS": "2"}
+        return subprocess.run(
+            command, cwd=tmp_path, env=environment, capture_output=True, text=True
+        )
+
+    assert "Raise ulimit" in under("-d", 600_000).stderr
+    refused = under("-v", 600_000)
+    assert refused.returncode == 2, refused.stderr
+    finished = under("-v", re.search(r"ulimit .* to (\d+)", refused.stderr)[1])
+    assert finished.returncode == 0, finished.stderr
+    assert jobs.stored(tmp_path / "out") == pytest.approx(jobs.svd_scores(values, 3), abs=1e-6)

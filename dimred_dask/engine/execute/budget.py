@@ -7,7 +7,12 @@ from dimred_dask.engine.data.blocks import block_bytes, needs_rechunk, panel_byt
 from dimred_dask.engine.data.dataset import Dataset
 from dimred_dask.engine.execute.device import gpu_tasks, uses_gpu
 from dimred_dask.engine.execute.graph import waiting_summaries
-from dimred_dask.engine.resources import usable_cores, usable_memory
+from dimred_dask.engine.resources import (
+    ulimit_memory,
+    unused_address_space,
+    usable_cores,
+    usable_memory,
+)
 from dimred_dask.engine.runtime import Footprint, current
 from dimred_dask.errors import InputError
 
@@ -29,7 +34,8 @@ class Allowance:
     most: float = math.inf
 
     def tasks_within(self, limit: float) -> int:
-        room = min(self.memory or usable_memory(), limit) - self.other_bytes
+        room = min(self.memory or usable_memory(), ulimit_memory() or limit, limit)
+        room -= self.other_bytes
         return int(max(1, min(self.most, room // max(1, self.task_bytes))))
 
 
@@ -38,7 +44,8 @@ def cores() -> int:
 
 
 def budget() -> int:
-    return current().memory or usable_memory()
+    wanted = current().memory or usable_memory()
+    return min(wanted, ulimit_memory() or wanted)
 
 
 def task_bytes(data: Dataset, footprint: Footprint) -> int:
@@ -78,6 +85,13 @@ def _waiting_bytes(data: Dataset, footprint: Footprint) -> int:
 
 
 def reserve(needed: int) -> None:
+    if needed > (ulimit_memory() or needed):
+        mapped = needed + unused_address_space()  # ulimit counts KiB, which leaves 2% to spare
+        raise InputError(
+            f"This job needs {in_units(needed)} of memory, and so {in_units(mapped)} of address "
+            f"space. Raise ulimit -v and -d to {math.ceil(mapped / 1e6) * 1000} or more, "
+            "or ask for less (fewer workers, components, landmarks or features)."
+        )
     if needed > budget():
         raise InputError(
             f"This job needs {in_units(needed)} of memory, and the budget is {in_units(budget())}. "
