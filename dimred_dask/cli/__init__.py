@@ -4,6 +4,7 @@ import io
 import sys
 import traceback
 from collections.abc import Sequence
+from contextlib import suppress
 
 from dimred_dask.cli.commands import app
 from dimred_dask.cli.process import (
@@ -32,7 +33,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if "--debug" in given:
             print(redact(traceback.format_exc()), file=sys.stderr)
         status, message = _verdict(error)
-        print(redact(message), file=sys.stderr)
+        with suppress(OSError):  # after SIGHUP the terminal is gone
+            print(redact(message), file=sys.stderr)
         return status
     return 0
 

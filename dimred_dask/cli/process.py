@@ -11,10 +11,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from dimred_dask.engine.resources import conserve_address_space
+from dimred_dask.engine.signals import handling_signals
 from dimred_dask.store.secrets import redact
 
 _GRACE_SECONDS = 2.0
-_STOPPING = (signal.SIGTERM, signal.SIGINT)
 
 
 class Stopped(BaseException):
@@ -43,6 +44,7 @@ def tune_own_process() -> None:
     atexit.register(gc.freeze)
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # it would scan every installed package
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")  # or they spin into the next pass
+    conserve_address_space()
 
 
 @contextmanager
@@ -82,25 +84,22 @@ def stopping_on_signals() -> Iterator[None]:
 
     reader, writer = os.pipe()
     os.set_blocking(writer, False)
-    threading.Thread(target=_watch, args=(reader, unwinding), daemon=True).start()
     wakeup = signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
-    wanted = [number for number in _STOPPING if signal.getsignal(number) != signal.SIG_IGN]
-    handlers = {number: signal.signal(number, stop) for number in wanted}
     try:
-        yield
+        with handling_signals(stop, ctrl_c=True) as taken:
+            threading.Thread(target=_watch, args=(reader, taken, unwinding), daemon=True).start()
+            yield
     finally:
         unwinding.set()
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
         signal.set_wakeup_fd(wakeup)
         os.close(writer)
 
 
-def _watch(reader: int, unwinding: threading.Event) -> None:
+def _watch(reader: int, taken: list[int], unwinding: threading.Event) -> None:
     """Python runs no handler during a long solve. A solve has nothing to save, so end it."""
     with open(reader, "rb", buffering=0) as signals:
         while number := signals.read(1):
-            if number[0] in _STOPPING and not unwinding.wait(_GRACE_SECONDS):
+            if number[0] in taken and not unwinding.wait(_GRACE_SECONDS):
                 from dimred_dask.engine.cluster.connecting import close_all
 
                 close_all()

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -14,9 +15,11 @@ import pytest
 from pydantic import ValidationError
 
 from dimred_dask.engine.cluster.connecting import ClusterSpec, close_all, connect
+from dimred_dask.engine.execute.reduce import map_each
+from dimred_dask.engine.runtime import using
 from dimred_dask.errors import InputError, RunError
-from tests.engine.probes import listeners, their_cluster
-from tests.services import free_ports
+from tests.engine.probes import listeners, open_to_all, their_cluster
+from tests.services import eventually, free_ports
 
 
 @pytest.mark.parametrize(
@@ -69,12 +72,18 @@ def test_threads_import_no_dask():
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "None set()\n"
 
 
-def test_a_local_cluster_stays_on_loopback_and_leaves_nothing_behind():
+def test_a_local_cluster_is_private_and_leaves_nothing_behind(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     environment, before = dict(os.environ), listeners()
     with pytest.raises(KeyboardInterrupt), connect("local", 1, 700_000_000) as client:
         pid, limit, trim, theirs = client.submit(describe_worker).result()
         assert {host for host, _ in theirs | listeners() - before} == {"127.0.0.1"}
-        os.kill(pid, signal.SIGINT)
+        assert not open_to_all(theirs | listeners() - before)
+        worker, line_of_key = psutil.Process(pid), client.security.tls_worker_key.splitlines()[3]
+        logs = client.get_scheduler_logs(), client.get_worker_logs()
+        assert line_of_key not in str([worker.cmdline(), worker.environ(), logs])
+        for number in signal.SIGINT, signal.SIGHUP, signal.SIGUSR1:  # as to the process group
+            os.kill(pid, number)
         assert client.submit(os.getpid).result() == pid
         assert limit == 700_000_000
         assert int(trim) >= 1 << 28
@@ -84,6 +93,7 @@ def test_a_local_cluster_stays_on_loopback_and_leaves_nothing_behind():
     assert not psutil.pid_exists(pid)
     assert listeners() == before
     assert dict(os.environ) == environment
+    assert not list(tmp_path.glob("dimred-*"))
 
 
 def test_a_busy_process_can_stop_its_cluster_from_another_thread():
@@ -132,15 +142,16 @@ def test_tls_without_certificates_names_the_setting():
 def test_a_scheduler_without_workers():
     with their_cluster(n_workers=0) as cluster:
         spec = {"address": cluster.scheduler_address, "wait": 0.3}
-        with pytest.raises(RunError, match=r"no worker for 0\.3 s"), connect(spec):
-            pass
+        expected = pytest.raises(RunError, match=r"no worker for 0\.3 s")
+        with connect(spec) as client, using(client=client), expected:
+            map_each(abs, [1, 2], title="nothing")
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ("sys.modules['dimred_dask'] = None", "cannot import dimred_dask"),
-        ("import dimred_dask; dimred_dask.__version__ = '0.0.1'", r"has dimred_dask 0\.0\.1"),
+        ("sys.modules['dimred_dask'] = None", "halted|not a package"),
+        ("import dimred_dask; dimred_dask.__version__ = '0.0.1'", r"it has 0\.0\.1"),
     ],
 )
 def test_a_worker_without_our_version_is_named(change, message):
@@ -150,7 +161,8 @@ def test_a_worker_without_our_version_is_named(change, message):
         command = [sys.executable, "-c", script, cluster.scheduler_address, "--no-nanny", *loopback]
         with subprocess.Popen(command) as worker:
             try:
-                expected = rf"worker at tcp://127\.0\.0\.1:\d+ {message}.*Install"
+                eventually(lambda: cluster.scheduler.running, "the worker")
+                expected = rf"worker at tcp://127\.0\.0\.1:\d+ cannot import.*({message}).*Install"
                 with pytest.raises(InputError, match=expected), connect(cluster.scheduler_address):
                     pass
             finally:

@@ -1,16 +1,20 @@
 """Workers from a batch queue: job scripts for all four systems, and a real Slurm."""
 
+import json
 import os
 import signal
 import ssl
 import subprocess
 import sys
+import time
+from pathlib import Path
 
 import dask
 import dask_jobqueue
 import pytest
 from pydantic import ValidationError
 
+from dimred_dask import run
 from dimred_dask.engine.cluster.connecting import connect
 from dimred_dask.engine.cluster.queues import QUEUES, Queue, cluster_options
 from dimred_dask.engine.data.dataset import Dataset
@@ -18,12 +22,13 @@ from dimred_dask.engine.execute.reduce import reduce
 from dimred_dask.engine.resources import usable_cores, usable_memory
 from dimred_dask.engine.runtime import using
 from dimred_dask.errors import InputError, RunError
+from tests import jobs
 from tests.engine import probes
 from tests.services import eventually
 
 
-def job_script(kind, memory=None, **written):
-    options = cluster_options(kind, Queue(**written), memory, {})
+def job_script(kind, memory=None, private=Path("/tmp"), **written):
+    options = cluster_options(kind, Queue(**written), memory, {}, private)
     del options["scheduler_options"], options["silence_logs"]
     of_site = {"use_stdin": False, "lsf_units": "mb"} if kind == "lsf" else {}
     job_class = getattr(dask_jobqueue, f"{kind.upper()}Cluster").job_cls
@@ -74,6 +79,12 @@ def test_the_sites_dask_configuration_fills_gaps():
     )
 
 
+def test_a_pbs_job_writes_its_log_while_the_runs_folder_exists(tmp_path):
+    script = job_script("pbs", private=tmp_path, python="/absent/python")
+    subprocess.run(["bash", "-c", script], env={"PBS_JOBID": "7.server"})
+    assert "/absent/python" in (tmp_path / "7.server").read_text()
+
+
 def test_a_missing_submit_command_is_named(monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(InputError, match="no `qsub` command"), connect({"pbs": {}}):
@@ -106,17 +117,20 @@ def test_slurm_workers_use_tls_are_replaced_and_give_the_same_bytes(slurm, tmp_p
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join(sys.path))
     monkeypatch.chdir(tmp_path)
     data, before = Dataset(probes.Noise(tmp_path)), probes.listeners()
+    breakable = {"job_script_prologue": ["if rm broken; then echo no module; exit; fi 2>&-"]}
     with using(client=None):
         expected = reduce(data, probes.scatter, title="threads")
     with (
-        dask.config.set({"distributed.deploy.lost-worker-timeout": "0.1s"}),
-        connect({"slurm": slurm.options, "wait": 60}, 1, 1 << 30) as client,
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "1s"}),
+        connect({"slurm": slurm.options | breakable, "wait": 60}, 1, 1 << 30) as client,
         using(client=client),
     ):
+        client.wait_for_workers(1, 60)
         assert all(at.startswith("tls://") for at in (client.scheduler.address, *client.nthreads()))
         cores, memory, trim, theirs = client.submit(allocation).result()
         assert (cores, memory) == (1, 1 << 30) and int(trim) >= 1 << 28
         assert {host for host, _ in theirs | probes.listeners() - before} == {"127.0.0.1"}
+        assert not probes.open_to_all(theirs | probes.listeners() - before)
         assert client.submit(socket_module).result() == "dimred_tls"
         (keys,) = slurm.folder.glob(".dimred-*")
         assert keys.stat().st_mode & 0o077 == 0
@@ -124,29 +138,88 @@ def test_slurm_workers_use_tls_are_replaced_and_give_the_same_bytes(slurm, tmp_p
         subprocess.run(["scancel", "--name=dimred"], check=True)
         eventually(lambda: not client.nthreads(), "the worker to leave")
         assert reduce(data, probes.scatter, title="slurm").tobytes() == expected.tobytes()
+
+        Path("broken").touch()
+        subprocess.run(["scancel", "--name=dimred"], check=True)
+        eventually(lambda: not client.nthreads(), "the worker to leave")
+        with pytest.raises(RunError, match=r"ends:\nno module"):
+            reduce(data, probes.scatter, title="with a replacement that dies")
     assert not keys.exists() and not any(tmp_path.iterdir())
     eventually(lambda: not slurm.jobs(), "the jobs to end", seconds=20)
 
 
-def held(slurm):
-    return {"slurm": slurm.options | {"job_extra_directives": ["--hold"]}}
+@pytest.fixture
+def queued(slurm, tmp_path, monkeypatch):
+    """Makes the config of a job with two Slurm workers, to be run in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+    jobs.shard("x.npy", jobs.rows(20_000))
 
+    def config(wait=60, **options):
+        cluster = {"slurm": slurm.options | options, "wait": wait}
+        return jobs.job("x.npy", "out", compute={"cluster": cluster, "workers": 2})
 
-def test_slurm_jobs_that_never_start_are_cancelled(slurm):
-    with (
-        pytest.raises(RunError, match=r"no worker for 0\.3 s"),
-        connect(held(slurm) | {"wait": 0.3}),
-    ):
-        pass
+    yield config
     assert "PENDING" not in slurm.jobs()
+    assert not list(slurm.folder.glob(".dimred-*"))
 
 
-def test_sigterm_cancels_slurm_jobs(slurm):
-    script = f"from {connect.__module__} import connect\nwith connect({held(slurm)}, 2): pass"
+@pytest.mark.parametrize("logs", [{}, {"log_directory": "logs"}])
+def test_jobs_that_die_as_they_start_are_reported_with_their_log(queued, monkeypatch, logs):
+    monkeypatch.setenv("SITE_TOKEN", "swordfish-1")
+    prologue = [
+        "seq -f 'line %g' 100",
+        'echo "signing in with $SITE_TOKEN at https://me:swordfish-2@localhost/"',
+        "set -x; export DB_PASSWORD=swordfish-3",
+    ]
+    with pytest.raises(RunError, match="Every slurm job has ended") as failure:
+        run(queued(python="/absent/python", job_script_prologue=prologue, **logs))
+    message = str(failure.value)
+    assert message.endswith("/absent/python: No such file or directory")
+    assert "signing in with ***" in message and "DB_PASSWORD=***" in message
+    assert "swordfish" not in message
+    assert "line 100" in message and "line 50" not in message
+    left = [path.parent.name for path in Path().rglob("*") if path.suffix in (".out", ".err")]
+    assert left == ["logs"] * 4 * len(logs)
+
+
+def test_the_command_prints_the_log_and_no_traceback(queued):
+    Path("job.yaml").write_text(json.dumps(queued(python="/absent/python")))
+    script = "from dimred_dask.cli import main; exit(main(['run', 'job.yaml']))"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.returncode == 1 and "Traceback" not in done.stderr
+    assert done.stderr.endswith("/absent/python: No such file or directory\n")
+
+
+def test_jobs_that_cannot_open_their_log_are_reported(queued):
+    with pytest.raises(RunError, match="They wrote no log"):
+        run(queued(job_extra_directives=["--output=/absent/log", "--error=/absent/log"]))
+
+
+def test_jobs_that_wait_are_not_taken_for_dead_and_are_cancelled(queued, monkeypatch):
+    monkeypatch.setenv("SQUEUE_STATES", "RUNNING")
+    with pytest.raises(RunError, match=r"no worker for 0\.3 s"):
+        run(queued(wait=0.3, job_extra_directives=["--hold"]))
+    monkeypatch.delenv("SQUEUE_STATES")
+
+
+@pytest.mark.parametrize(
+    ("call", "number"),
+    [
+        ("from dimred_dask import run; run('job.yaml')", signal.SIGHUP),
+        ("from dimred_dask.cli import main; exit(main(['run', 'job.yaml']))", signal.SIGUSR1),
+    ],
+    ids=["python", "command"],
+)
+def test_a_signal_cancels_the_jobs_and_deletes_the_key(queued, slurm, call, number):
+    Path("job.yaml").write_text(json.dumps(queued(job_extra_directives=["--hold"])))
+    script = f"import signal; signal.signal({number}, signal.SIG_DFL); {call}"
     with subprocess.Popen([sys.executable, "-c", script]) as driver:
         try:
             eventually(lambda: slurm.jobs().count("PENDING") == 2, "two jobs")
+            assert list(slurm.folder.glob(".dimred-*/key"))
+            driver.send_signal(number)
+            time.sleep(0.01)
+            driver.send_signal(number)  # as from a shell, and then from its terminal
+            assert driver.wait(20) == 128 + number
         finally:
-            driver.terminate()
-    assert driver.returncode == 128 + signal.SIGTERM
-    assert "PENDING" not in slurm.jobs()
+            driver.kill()

@@ -7,6 +7,7 @@ from distributed import WorkerPlugin
 
 from dimred_dask import run
 from dimred_dask.engine.cluster.connecting import connect
+from dimred_dask.engine.runtime import using
 from tests.engine import probes
 
 STEPS = [
@@ -65,9 +66,9 @@ class Mortal(WorkerPlugin):
 
 def test_a_worker_is_killed_in_every_pass(source, on_threads, tmp_path):
     (deaths := tmp_path / "deaths").mkdir()
-    with connect("local", 2) as client:
+    with connect("local", 2) as client, using(client=client):
         client.register_plugin(Mortal(deaths))
-        run(job(source, tmp_path / "out.zarr", cluster=client.scheduler.address))
+        run(job(source, tmp_path / "out.zarr"))
     passes = zarr.open_group(tmp_path / "out.zarr", mode="r").attrs["dimred"]["passes"]
     assert len(list(deaths.iterdir())) == len(passes) >= 3
     assert arrays(tmp_path / "out.zarr") == on_threads

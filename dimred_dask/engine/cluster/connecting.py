@@ -4,16 +4,17 @@ import json
 import logging
 import os
 import re
-import signal
-import threading
+import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, model_validator
 
+from dimred_dask.engine import signals
+from dimred_dask.engine.cluster import tls
 from dimred_dask.engine.cluster.queues import QUEUES, Queue, start_queue
 from dimred_dask.engine.cluster.workers import WAIT_SECONDS, workers_of
 from dimred_dask.engine.resources import usable_cores, usable_memory
@@ -41,11 +42,13 @@ _WORKER_SETTINGS = {
     "distributed.worker.memory.pause": False,
     "distributed.worker.memory.terminate": False,
     "distributed.worker.profile.enabled": False,
+    "distributed.worker.http.routes": [],  # HTTP asks for no key
     "distributed.admin.tick.interval": "500ms",
 }
 _SCHEDULER_SETTINGS = {
     "distributed.scheduler.allowed-failures": 10,  # pre-emption is no fault of the task
     "distributed.scheduler.active-memory-manager.start": False,  # it drops a pass's constants
+    "distributed.scheduler.http.routes": ["distributed.http.statics"],  # no logs, and no proxy
     "distributed.admin.low-level-log-length": 100,
 }
 _connections: list[ExitStack] = []
@@ -117,7 +120,8 @@ def connect(spec: Any, workers: int | None = None, memory: int | None = None) ->
         yield None
         return
     wait = spec.wait or (_QUEUE_WAIT_SECONDS if spec.kind in QUEUES else WAIT_SECONDS)
-    with _sigterm_unwinds(), ExitStack() as stack:
+    tls.dask_setup()
+    with signals.handling_signals(_exiting_once()), ExitStack() as stack:
         if spec.address or spec.scheduler_file:
             client = _join(spec, wait)
         else:
@@ -139,9 +143,6 @@ def close_all() -> None:
 def _join(spec: ClusterSpec, wait: float) -> Any:
     from distributed import Client
 
-    from dimred_dask.engine.cluster import tls
-
-    tls.dask_setup()
     place = _address_in(spec.scheduler_file, wait) if spec.scheduler_file else spec.address
     timeout = min(wait, _CONNECT_SECONDS)
     client = Client.__new__(Client)
@@ -187,14 +188,16 @@ def _start(spec: ClusterSpec, workers: int | None, memory: int | None, stack: Ex
     if spec.local:
         cluster = _start_local(workers, memory, stack)
         stack.callback(_close, cluster)
-    else:
-        environment = _WORKER_ENVIRONMENT | {
-            "DASK_" + key.upper().replace(".", "__"): str(value)
-            for key, value in _WORKER_SETTINGS.items()
-        }
-        queue = getattr(spec, spec.kind)
-        cluster = stack.enter_context(start_queue(spec.kind, queue, workers, memory, environment))
-    return Client(cluster, set_as_default=False, direct_to_workers=True)
+        return Client(cluster, set_as_default=False, direct_to_workers=True)
+    environment = _WORKER_ENVIRONMENT | {
+        "DASK_" + key.upper().replace(".", "__"): str(value)
+        for key, value in _WORKER_SETTINGS.items()
+    }
+    queue = start_queue(spec.kind, getattr(spec, spec.kind), workers, memory, environment)
+    cluster, diagnose = stack.enter_context(queue)
+    client = Client(cluster, set_as_default=False, direct_to_workers=True)
+    workers_of(client).diagnose = diagnose
+    return client
 
 
 def _start_local(workers: int | None, memory: int | None, stack: ExitStack) -> Any:
@@ -208,17 +211,20 @@ def _start_local(workers: int | None, memory: int | None, stack: ExitStack) -> A
     stack.enter_context(dask.config.set({key: environment}))
     for name in {*environment, "PYTHONHASHSEED", "__DASK_PARENT_PID"} - set(os.environ):
         stack.callback(os.environ.pop, name, None)  # the nanny sets them in this process
+    # Workers import from their folder, and Dask's default is one that all users share.
+    folder = tempfile.TemporaryDirectory(prefix="dimred-", ignore_cleanup_errors=True)
     try:
         return LocalCluster(
             n_workers=workers,
             threads_per_worker=1,
             memory_limit=min(memory or usable_memory() // workers, usable_memory()),
             host="127.0.0.1",
+            security=True,  # a new key, which reaches the workers through a pipe
+            local_directory=stack.enter_context(folder),
             dashboard_address="127.0.0.1:0",
             scheduler_kwargs={"dashboard": False},
             silence_logs=logging.CRITICAL,
-            # Ctrl-C reaches the workers too, and it is for this process to stop them.
-            preload=["import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"],
+            preload=[tls.__name__, signals.__name__],
         )
     except (RuntimeError, OSError) as error:
         raise RunError(
@@ -233,19 +239,13 @@ def _close(connection: Any) -> None:
         connection.close()
 
 
-@contextmanager
-def _sigterm_unwinds() -> Iterator[None]:
-    """By default SIGTERM ends Python on the spot, which would leave jobs in the queue."""
-    unhandled = signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
-    if not unhandled or threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    signal.signal(signal.SIGTERM, _exit)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+def _exiting_once() -> Callable[[int, object], None]:
+    """A signal handler. A hang-up often comes twice, and the second must not stop the clean-up."""
+    received: list[int] = []
 
+    def handler(number: int, frame: object) -> None:
+        received.append(number)
+        if len(received) == 1:
+            raise SystemExit(128 + number)
 
-def _exit(number: int, frame: object) -> None:
-    raise SystemExit(128 + number)
+    return handler

@@ -2,25 +2,41 @@
 
 import asyncio
 import logging
+import os
 import re
 import shlex
 import shutil
+import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveInt
 
+from dimred_dask.engine.cluster import tls
 from dimred_dask.engine.runtime import log
 from dimred_dask.errors import InputError, RunError, require
 
-QUEUES = ("slurm", "pbs", "sge", "lsf")
+QUEUES = {
+    "slurm": "squeue --me --all --noheader --format=%i",
+    "pbs": "qstat",
+    "sge": "qstat",
+    "lsf": "bjobs",
+}
+"""Each system, and its command that prints a line for each unfinished job, with the id first."""
 _BYTES_PER_CORE = 2_000_000_000
 _REPLACE_SECONDS = 2.0
 _LOOPBACK = "127.0.0.1:0"
+_LOG_LINES = 20
+_NO_LOG = "They wrote no log. Check that the nodes can write to {}."
+
+
+class JobsEndedError(RunError):
+    """Its message quotes a job's log, which may hold credentials."""
 
 
 def _word(text: str) -> str:
@@ -84,13 +100,9 @@ class Queue(BaseModel):
 @contextmanager
 def start_queue(
     kind: str, queue: Queue, workers: int | None, memory: int | None, environment: dict[str, str]
-) -> Iterator[Any]:
-    """A scheduler in this process, with its jobs submitted. They are cancelled on exit."""
-    from dimred_dask.engine.cluster import tls
-
-    tls.dask_setup()
+) -> Iterator[tuple[Any, Callable[[], None]]]:
+    """A scheduler in this process, and a check that its jobs live. They are cancelled on exit."""
     jobqueue = require("dask_jobqueue", "cluster", f"A {kind} cluster")
-    require("cryptography", "cluster", "TLS between nodes")
     cluster_class = getattr(jobqueue, f"{kind.upper()}Cluster")
     submit = cluster_class.job_cls.submit_command
     if not shutil.which(submit):
@@ -104,7 +116,7 @@ def start_queue(
             home = Path(queue.shared_temp_directory).expanduser().absolute()
             folder = tempfile.TemporaryDirectory(None, ".dimred-", home, ignore_cleanup_errors=True)
             keys = Path(_word(stack.enter_context(folder)))
-            options = cluster_options(kind, queue, memory, environment)
+            options = cluster_options(kind, queue, memory, environment, keys)
             preload = shutil.copy(tls.__file__, keys / "dimred_tls.py")
             options["worker_extra_args"] += ["--preload", preload, "--preload-nanny", preload]
             cluster = cluster_class(**options, security=_security(keys))
@@ -112,19 +124,21 @@ def start_queue(
             cause = str(error).split(" Very likely")[0]  # what follows lists every option
             raise InputError(f"compute.cluster.{kind}: {cause}") from error
         stack.callback(_cancel, cluster)
+        joined = _joined_workers(cluster)
         try:
             cluster.sync(_submit, cluster, jobs)
         except RuntimeError as error:
             said = str(error).rpartition("stderr:")[2].strip()
             raise RunError(f"`{submit}` refused the workers' job: {said}") from error
-        keeper = asyncio.run_coroutine_threadsafe(_replace_lost(cluster), cluster.loop.asyncio_loop)
-        stack.callback(keeper.cancel)
+        keeper = _replace_lost(cluster, joined)
+        stack.callback(asyncio.run_coroutine_threadsafe(keeper, cluster.loop.asyncio_loop).cancel)
         log.info("Submitted %d %s job(s)", jobs, kind)
-        yield cluster
+        logs = Path(options.get("log_directory", keys))
+        yield cluster, _diagnosis(kind, queue, cluster, joined, logs)
 
 
 def cluster_options(
-    kind: str, queue: Queue, memory: int | None, environment: dict[str, str]
+    kind: str, queue: Queue, memory: int | None, environment: dict[str, str], private: Path
 ) -> dict[str, Any]:
     """Arguments for dask-jobqueue, which pastes them into a shell script as they are."""
     import dask
@@ -147,25 +161,86 @@ def cluster_options(
         )
     for name in {"python", "local_directory"} & set(options):
         options[name] = shlex.quote(options[name])
-    if queue.log_directory:
-        options["log_directory"] = _word(str(Path(queue.log_directory).expanduser().absolute()))
-    elif not given("log_directory") and kind == "slurm":
-        # Slurm's default is a file for each job in the working directory.
-        extra = given("job_extra_directives") or []
-        options["job_extra_directives"] = ["--output=/dev/null", *extra]
+    prologue = [f"export {name}={shlex.quote(value)}" for name, value in environment.items()]
+    logs = Path(given("log_directory") or private).expanduser().absolute()
+    options["log_directory"] = _word(str(logs))
+    if (
+        logs == private and kind == "pbs"
+    ):  # PBS delivers a log after the job, when `private` is gone
+        prologue.insert(0, f'exec >{options.pop("log_directory")}/"$PBS_JOBID" 2>&1')
     arguments = [shlex.quote(word) for word in queue.worker_extra_args or []]
-    exports = [f"export {name}={shlex.quote(value)}" for name, value in environment.items()]
     scheduler = {"dashboard": False, "dashboard_address": _LOOPBACK}
     return options | {
         "cores": cores,
         "silence_logs": logging.CRITICAL,
         "scheduler_options": scheduler | (given("scheduler_options") or {}),
-        "job_script_prologue": exports + (given("job_script_prologue") or []),
+        "job_script_prologue": prologue + (given("job_script_prologue") or []),
         "worker_extra_args": [
             *("--no-dashboard", "--dashboard-address", _LOOPBACK),
             *(arguments or given("worker_extra_args") or []),
         ],
     }
+
+
+def _joined_workers(cluster: Any) -> set[str]:
+    """A set that gains each worker's name as it joins. A job of one worker has the same name."""
+    from distributed import SchedulerPlugin
+
+    class Joining(SchedulerPlugin):
+        def add_worker(self, scheduler: Any, worker: str) -> None:
+            names.add(scheduler.workers[worker].name)
+
+    names: set[str] = set()
+    cluster.scheduler.add_plugin(Joining())
+    return names
+
+
+def _diagnosis(
+    kind: str, queue: Queue, cluster: Any, joined: set[str], logs: Path
+) -> Callable[[], None]:
+    """A function that raises if every job has left the queue, and none will be replaced."""
+    started, due, command = time.monotonic(), 0.0, QUEUES[kind].split()
+    for line in queue.job_extra_directives or []:
+        if kind == "slurm" and line.startswith(("-M", "--cluster")):  # jobs for another cluster
+            command += line.split()
+
+    def diagnose() -> None:
+        nonlocal due
+        now, jobs = time.monotonic(), dict(cluster.workers)
+        ids = [job.job_id for job in jobs.values()]
+        if now < due or not ids or None in ids or joined & set(jobs):
+            return
+        due = now + min(30, (now - started) / 5)  # sites ask that their controller be spared
+        if (unfinished := _unfinished(command)) is None or unfinished & set(ids):
+            return
+        # Outside Slurm, a job that is not listed may have been routed to another server.
+        if (tail := _log_tail(logs, ids[0])) or kind == "slurm":
+            said = f"The log of job {ids[0]} ends:\n{tail}" if tail else _NO_LOG.format(logs)
+            raise JobsEndedError(f"Every {kind} job has ended, so there is no worker. {said}")
+
+    return diagnose
+
+
+def _unfinished(command: list[str]) -> set[str] | None:
+    """The ids of the jobs that wait or run; None if the queue does not answer."""
+    unfiltered = {name: text for name, text in os.environ.items() if not name.startswith("SQUEUE_")}
+    try:
+        listed = subprocess.check_output(
+            command, env=unfiltered, stderr=subprocess.PIPE, timeout=10
+        )
+    except (OSError, subprocess.SubprocessError):
+        return None
+    return set(re.findall(r"(?m)^ *(\d+)", listed.decode(errors="replace")))
+
+
+def _log_tail(folder: Path, job: str) -> str:
+    """Errors come last. Only whole lines are kept, since half a secret would not be recognised."""
+    lines: list[str] = []
+    for file in sorted(folder.glob(f"*{job}*"), reverse=True):
+        if re.search(rf"(?<!\d){job}(?!\d)", file.name):
+            with suppress(OSError):
+                lines += file.read_text(errors="replace").splitlines()[-_LOG_LINES:]
+    return "\n".join(lines).strip()
 
 
 def _security(folder: Path) -> Any:
@@ -188,10 +263,11 @@ async def _submit(cluster: Any, jobs: int) -> None:
     await cluster
 
 
-async def _replace_lost(cluster: Any) -> None:
+async def _replace_lost(cluster: Any, joined: set[str]) -> None:
     """Dask drops a job whose worker has gone, and submits another only when it is awaited."""
     while True:
         await asyncio.sleep(_REPLACE_SECONDS)
+        joined.intersection_update(cluster.workers)  # the next job takes a dropped one's name
         with suppress(RuntimeError):
             await cluster
 

@@ -1,6 +1,7 @@
 """Run a job: decide what its output needs, take the lock, do the work, and publish."""
 
 import os
+import re
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -8,7 +9,9 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from dimred_dask.engine.cluster.connecting import connect
+from dimred_dask.engine.cluster.queues import JobsEndedError
 from dimred_dask.engine.execute.device import computing_on
+from dimred_dask.engine.resources import conserve_address_space
 from dimred_dask.engine.runtime import Runtime, log, using
 from dimred_dask.pipeline.config.sections import ComputeOptions, load_config
 from dimred_dask.pipeline.planning.identity import Action, Job
@@ -18,7 +21,7 @@ from dimred_dask.pipeline.running.appending import append
 from dimred_dask.pipeline.running.building import build
 from dimred_dask.store.draft import drafting
 from dimred_dask.store.result import Result
-from dimred_dask.store.secrets import redacted
+from dimred_dask.store.secrets import hide, hide_variable, redact, redacted
 from dimred_dask.store.workspace import Workspace, claim, explained, occupant, work_folder
 
 
@@ -58,6 +61,7 @@ def run(
     --------
     >>> run("configs/digits_pca.yaml", ["steps.0.n_components=8"])  # doctest: +SKIP
     """
+    conserve_address_space()
     started, loaded = time.monotonic(), load_config(config, overrides)
     output = loaded.location(loaded.sections.output)
     with explained(output):
@@ -101,4 +105,11 @@ def _running(compute: ComputeOptions, space: Workspace) -> Iterator[Runtime]:
             settings["client"] = stack.enter_context(cluster)
         limits = {"memory": compute.memory, "workers": compute.workers}
         stack.enter_context(computing_on(compute.device))
-        yield stack.enter_context(using(**settings, **limits, notices=[], passes=[]))
+        try:
+            yield stack.enter_context(using(**settings, **limits, notices=[], passes=[]))
+        except JobsEndedError as error:
+            for name in os.environ:  # jobs inherit these, and their prologue may set more
+                hide_variable(name)
+            hide(dict(re.findall(r"""(\w+)=["']?([^\s"']+)""", str(error))))
+            error.args = (redact(str(error)),)
+            raise
