@@ -22,6 +22,18 @@ def find(program):
     return shutil.which(program, path=f"{os.environ['PATH']}:/usr/sbin:{_INSTALLED}")
 
 
+UNSHARE = ("unshare", "--net", "--pid", "--fork", "--kill-child", "--mount-proc")
+"""Runs a command with a network and mounts of its own. All that it starts ends with it."""
+
+
+def lacking_namespaces():
+    if not (find("ip") and find("unshare")):
+        return "`ip` or `unshare` is not installed (Debian: iproute2 util-linux)"
+    bridge = [*UNSHARE, find("ip"), "link", "add", "type", "bridge"]
+    tried = subprocess.run(bridge, capture_output=True, text=True)
+    return f"network namespaces need root: {tried.stderr}" if tried.returncode else None
+
+
 def free_ports(count):
     with ExitStack() as stack:
         servers = [
