@@ -142,8 +142,9 @@ def test_slurm_workers_use_tls_are_replaced_and_give_the_same_bytes(slurm, tmp_p
         Path("broken").touch()
         subprocess.run(["scancel", "--name=dimred"], check=True)
         eventually(lambda: not client.nthreads(), "the worker to leave")
-        with pytest.raises(RunError, match=r"ends:\nno module"):
+        with pytest.raises(RunError, match=r"ends:\nno module") as failure:
             reduce(data, probes.scatter, title="with a replacement that dies")
+    assert failure.traceback and client.cluster.status.name == "closed"  # though it holds the job
     assert not keys.exists() and not any(tmp_path.iterdir())
     eventually(lambda: not slurm.jobs(), "the jobs to end", seconds=20)
 

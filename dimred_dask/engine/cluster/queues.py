@@ -273,5 +273,8 @@ async def _replace_lost(cluster: Any, joined: set[str]) -> None:
 
 
 def _cancel(cluster: Any) -> None:
-    with suppress(Exception):  # dask-jobqueue trips over a job that never started
+    # Dask asserts that jobs still in memory are marked closed, which dask-jobqueue never does.
+    # The cluster would stay half closed, and Python would wait 10 s for it at exit.
+    getattr(cluster, "_created", set()).clear()
+    with suppress(Exception):
         cluster.close()
