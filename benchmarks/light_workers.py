@@ -4,6 +4,7 @@ They stand in for a large cluster while their tasks only sleep.
 """
 
 import asyncio
+import os
 import subprocess
 import sys
 import tempfile
@@ -17,6 +18,7 @@ import dask
 import numpy as np
 from distributed import Client, Scheduler, Worker
 
+from dimred_dask.engine.cluster.connecting import WORKER_ENVIRONMENT
 from dimred_dask.engine.data.matrix import ALL, Matrix, regular_edges
 
 _LOOPBACK = {"host": "127.0.0.1", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
@@ -42,7 +44,11 @@ def cluster(workers: int, processes: int) -> Iterator[Client]:
         file = str(Path(stack.enter_context(tempfile.TemporaryDirectory())) / "scheduler.json")
         for count in (0, *[workers // processes] * processes):
             command = [sys.executable, "-m", __spec__.name, file, str(count)]
-            process = stack.enter_context(subprocess.Popen(command, stderr=subprocess.DEVNULL))
+            process = stack.enter_context(
+                subprocess.Popen(
+                    command, stderr=subprocess.DEVNULL, env=os.environ | WORKER_ENVIRONMENT
+                )
+            )
             stack.callback(process.kill)
         client = Client(scheduler_file=file, set_as_default=False)
         stack.callback(client.close)
@@ -52,9 +58,7 @@ def cluster(workers: int, processes: int) -> Iterator[Client]:
 
 
 def _import_all() -> None:
-    import dimred_dask.engine.execute.shipping
-    import dimred_dask.methods.pca
-    import dimred_dask.sources.formats.parquet  # noqa: F401
+    pass
 
 
 async def _serve(file: str, count: int) -> None:

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from benchmarks.harness import BUDGET, Bench, Table
+from benchmarks.harness import Bench, Table
+from benchmarks.light_workers import cluster
 from benchmarks.suites import kernel_pca, pca
-from dimred_dask.engine.cluster.connecting import connect
 
 
 def run(bench: Bench) -> None:
@@ -20,8 +20,7 @@ def _scaling(table: Table, config: dict[str, Any]) -> None:
         return table.job(name, config | {"compute": compute}, read=_seconds_in_passes).score
 
     def on_running_workers(name: str, workers: int) -> float:
-        with connect("local", workers, BUDGET) as client:
-            client.run(_import_all)
+        with cluster(workers, workers) as client:
             return passes(name, cluster=client.scheduler.address)
 
     threads = passes("2 threads", workers=2)
@@ -35,8 +34,3 @@ def _scaling(table: Table, config: dict[str, Any]) -> None:
 
 def _seconds_in_passes(result: Any) -> float:
     return sum(each["seconds"] for each in result.attrs["dimred"]["passes"])
-
-
-def _import_all() -> None:
-    import dimred_dask.models
-    import dimred_dask.pipeline  # noqa: F401

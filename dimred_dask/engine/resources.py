@@ -11,8 +11,6 @@ from pathlib import Path, PurePosixPath
 
 import psutil
 
-from dimred_dask.engine.runtime import current
-
 _PROC = Path("/proc/self")
 _M_ARENA_MAX = -8  # glibc's malloc.h
 # Address space that a job maps and hardly touches: libraries, threads' stacks, BLAS's buffers.
@@ -23,12 +21,6 @@ def usable_cores() -> int:
     """The least of the affinity mask, the cgroups' quotas and the batch system's grant."""
     affinity = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return _least(affinity or 1, cgroup_cores(_PROC), _granted_cores())
-
-
-def job_cores() -> int:
-    """The cores for a solve. On a cluster, `compute.workers` counts other processes."""
-    runtime = current()
-    return _least(usable_cores(), (runtime.client in (None, "active") and runtime.workers) or 0)
 
 
 def usable_memory() -> int:
@@ -45,7 +37,7 @@ def ulimit_memory() -> int:
 
 
 def unused_address_space() -> int:
-    return _mapped_at_first() + _MAPPED_LATER + _MAPPED_PER_CORE * job_cores()
+    return _mapped_at_first() + _MAPPED_LATER + _MAPPED_PER_CORE * usable_cores()
 
 
 def conserve_address_space() -> None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from dimred_dask.engine.data.dataset import Dataset
 from dimred_dask.engine.passes.distinct import WeightedRows
-from dimred_dask.engine.resources import job_cores
+from dimred_dask.engine.resources import usable_cores
 from dimred_dask.engine.runtime import Footprint
 from dimred_dask.methods.base import Plan
 from dimred_dask.methods.checking import ScoreCheck
@@ -98,7 +98,7 @@ class Isomap(NeighbourMethod, ScalingMethod):
             return graph
         outcome = "They are bridged at their closest rows, so distances between them are rough."
         self.report_parts(parts, points, outcome)
-        return bridged(graph, points.values, parts, job_cores())
+        return bridged(graph, points.values, parts, usable_cores())
 
     def _scaling(self, among: np.ndarray, weights: np.ndarray) -> Scaling:
         if among is self.geodesics_:

@@ -64,8 +64,7 @@ def test_the_tasks_of_a_pass_have_one_thread(on_workers, tmp_path):
     [
         ("8", {}, 3),
         ("2", {}, 2),
-        ("8", {"workers": 2, "client": None}, 2),
-        ("8", {"workers": 1, "client": "a cluster, whose processes are counted"}, 3),
+        ("8", {"workers": 1}, 3),  # or the number of workers would change its rounding
     ],
 )
 def test_a_large_solve_keeps_to_the_jobs_cores(monkeypatch, slots, runtime, threads):

@@ -29,7 +29,7 @@ _FORMS = (
     "address, scheduler_file, slurm, pbs, sge and lsf"
 )
 
-_WORKER_ENVIRONMENT = {
+WORKER_ENVIRONMENT = {
     # Dask's nanny has glibc hand back each freed block, and faulting it in again halves the speed.
     "MALLOC_TRIM_THRESHOLD_": str(1 << 30),
     "MALLOC_MMAP_MAX_": "0",
@@ -189,7 +189,7 @@ def _start(spec: ClusterSpec, workers: int | None, memory: int | None, stack: Ex
         cluster = _start_local(workers, memory, stack)
         stack.callback(_close, cluster)
         return Client(cluster, set_as_default=False, direct_to_workers=True)
-    environment = _WORKER_ENVIRONMENT | {
+    environment = WORKER_ENVIRONMENT | {
         "DASK_" + key.upper().replace(".", "__"): str(value)
         for key, value in _WORKER_SETTINGS.items()
     }
@@ -207,7 +207,7 @@ def _start_local(workers: int | None, memory: int | None, stack: ExitStack) -> A
 
     workers = workers or max(1, min(usable_cores(), usable_memory() // (memory or _LEAST_SHARE)))
     key = "distributed.nanny.pre-spawn-environ"
-    environment = dask.config.get(key) | _WORKER_ENVIRONMENT
+    environment = dask.config.get(key) | WORKER_ENVIRONMENT
     stack.enter_context(dask.config.set({key: environment}))
     for name in {*environment, "PYTHONHASHSEED", "__DASK_PARENT_PID"} - set(os.environ):
         stack.callback(os.environ.pop, name, None)  # the nanny sets them in this process

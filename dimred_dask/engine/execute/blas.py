@@ -1,4 +1,4 @@
-"""How many threads BLAS has: one in a task or a small solve, and else the job's cores."""
+"""How many threads BLAS has: one in a task or a small solve, and else the usable cores."""
 
 import os
 import sys
@@ -10,7 +10,7 @@ from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
-from dimred_dask.engine.resources import job_cores
+from dimred_dask.engine.resources import usable_cores
 
 _SMALL_SOLVE = 24 << 20
 
@@ -26,7 +26,7 @@ def one_blas_thread() -> AbstractContextManager[None]:
 
 def blas_for_solves(solve_bytes: int) -> AbstractContextManager[None]:
     """Once woken, BLAS threads spin for a tenth of a second, on the cores of the next pass."""
-    cores = job_cores()
+    cores = usable_cores()
     if cores < (os.cpu_count() or 1):
         import scipy.linalg  # noqa: F401  Loaded during the solve, its BLAS would escape the limit.
     return _at_most(1 if solve_bytes <= _SMALL_SOLVE else cores)

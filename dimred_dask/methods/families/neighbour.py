@@ -18,7 +18,7 @@ from dimred_dask.engine.passes.distinct import (
     distinct_of,
     varied_sample,
 )
-from dimred_dask.engine.resources import job_cores
+from dimred_dask.engine.resources import usable_cores
 from dimred_dask.engine.runtime import Footprint, notice
 from dimred_dask.errors import InputError, RowError
 from dimred_dask.methods.base import Method, Plan, naming_rows
@@ -162,7 +162,7 @@ class NeighbourMethod(Method):
             _measurable(values)
         self.sample_ = NeighbourIndex(values)
         self.n_neighbors_ = self.neighbour_count(values.shape[0])
-        found = self.sample_.among_themselves(self.n_neighbors_, job_cores())
+        found = self.sample_.among_themselves(self.n_neighbors_, usable_cores())
         self.radii_ = radii_of(found)
         if not self.radii_.any():
             raise InputError("The distances cannot be squared in float64. Rescale the data.")
