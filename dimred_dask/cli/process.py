@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 import threading
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -45,6 +46,7 @@ def tune_own_process() -> None:
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # it would scan every installed package
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")  # or they spin into the next pass
     conserve_address_space()
+    warnings.filterwarnings("ignore", module=r"zarr\.")  # advice for those who write a store
 
 
 @contextmanager

@@ -3,8 +3,8 @@
 import math
 import os
 import re
-import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -123,18 +123,25 @@ def parse(content: str | bytes, name: str) -> tuple[Any, dict[Keys, int]]:
     class Constructor(SafeConstructor):
         """YAML 1.2 has no timestamps: a date is text."""
 
+        def construct_yaml_float(self, node: Any) -> float:
+            # Under a `%YAML 1.1` line, the library warns of 1e4, which lacks a point.
+            with suppress(ValueError):
+                return float(node.value)
+            return float(super().construct_yaml_float(node))
+
+    Constructor.add_constructor("tag:yaml.org,2002:float", Constructor.construct_yaml_float)
     Constructor.add_constructor("tag:yaml.org,2002:timestamp", Constructor.construct_yaml_str)
     if len(content) > MOST_BYTES:
         raise InputError(f"{name} is larger than the {MOST_BYTES:,} bytes that a config may be.")
     yaml = YAML(typ="safe", pure=True)
     yaml.Constructor, yaml.max_depth = Constructor, MOST_LEVELS
+    yaml.composer.warn_double_anchors = False  # YAML lets an anchor be defined again
     lines: dict[Keys, int] = {}
     try:
-        with warnings.catch_warnings(action="ignore"):
-            if (node := yaml.compose(content)) is None:
-                return None, lines
-            _survey(node, (), lines, name)
-            return _plain(yaml.constructor.construct_document(node), name), lines
+        if (node := yaml.compose(content)) is None:
+            return None, lines
+        _survey(node, (), lines, name)
+        return _plain(yaml.constructor.construct_document(node), name), lines
     except InputError:
         raise
     except (YAMLError, ValueError, TypeError, LookupError, AssertionError, RecursionError) as error:
