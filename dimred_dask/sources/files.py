@@ -5,9 +5,10 @@ import hashlib
 import os
 import re
 import time
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -15,7 +16,8 @@ from dimred_dask.errors import InputError, RunError
 from dimred_dask.store.locations import Entry, Location, is_url, locate
 
 EXAMPLE = "example:"
-_ZARR_MARKERS = ("zarr.json", ".zarray", ".zgroup")
+COMPRESSIONS = ("gz", "zst", "bz2", "xz", "zip")
+ZARR_MARKERS = ("zarr.json", ".zarray", ".zgroup")
 _WILDCARD = re.compile(r"[*?\[]")
 _UPLOAD_SECONDS = 600
 """A shard that is cut short and was written to this recently may yet be completed."""
@@ -29,15 +31,24 @@ class Source:
     entry: Entry | None = None
     is_shard: bool = False
     """It was found in a folder or by a glob, where a producer may still be writing."""
+    members: Sequence[Entry] = field(default=(), compare=False, repr=False)
+    """The files of a store. A web server lists nothing, so there only the root's metadata."""
 
     def __str__(self) -> str:
         return str(self.location)
+
+    def stamped(self) -> Entry:
+        """By its full name. A store is stamped by all that is in it."""
+        if self.entry:
+            return self.entry._replace(name=str(self))
+        return Entry(str(self), sum(entry.size for entry in self.members), digest(self.members))
 
     @contextmanager
     def explained(self, part: str = "") -> Iterator[None]:
         """Name this file in whatever a library raises about it."""
         try:
-            yield
+            with getattr(self.location, "explained", nullcontext)():  # an object store's errors
+                yield
         except (InputError, RunError, MemoryError):
             raise
         except PermissionError as error:
@@ -57,33 +68,24 @@ class Source:
         return InputError(f"{text} Copy it again, or leave it out.")
 
     def check_unchanged(self) -> None:
-        if self.entry is not None:
-            now = self.location.stat()
-            if now is None or now[1:] != self.entry[1:]:
-                raise RunError(f"{self} changed while it was being read. Run again.")
+        now = self.location.stat() if self.entry else any(_markers(self.location))
+        if not now:
+            raise missing(self)
+        if isinstance(now, Entry) and self.entry and now[1:] != self.entry[1:]:
+            raise RunError(f"{self} changed while it was being read. Run again.")
 
 
-def list_files(
-    path: str | Sequence[str], storage_options: Mapping[str, Any] | None = None
-) -> list[Entry]:
-    """The input's files in row order, by full name. A Zarr store is one, stamped by all in it."""
-    if isinstance(path, str) and path.startswith(EXAMPLE):
-        return [Entry(path, 0, "")]
-    if not isinstance(path, str | os.PathLike):
-        return [entry for one in path for entry in list_files(one, storage_options)]
-    records = []
-    for source in find(path, storage_options):
-        entries = [source.entry] if source.entry else members(source.location)
-        stamp = source.entry.stamp if source.entry else digest(entries)
-        records.append(Entry(str(source), sum(entry.size for entry in entries), stamp))
-    return records
+def missing(path: object) -> RunError:
+    return RunError(
+        f"{path} is missing, but was there when the input was opened. "
+        "Check that every machine of the job can see it, and run again."
+    )
 
 
-def members(store: Location) -> list[Entry]:
-    """The files of a Zarr store. A web server lists nothing, so there only the root's metadata."""
-    if is_web(str(store)):
-        return [entry for name in _ZARR_MARKERS if (entry := (store / name).stat())]
-    return list(store.files())
+def below(entries: Iterable[Entry], folder: str) -> Iterator[Entry]:
+    """Those in the folder, named from there."""
+    prefix = f"{folder.strip('/')}/".lstrip("/")
+    return (Entry(n[len(prefix) :], size, at) for n, size, at in entries if n.startswith(prefix))
 
 
 def digest(entries: Iterable[Entry]) -> str:
@@ -94,14 +96,9 @@ def digest(entries: Iterable[Entry]) -> str:
 def find(path: str | Sequence[str], storage_options: Mapping[str, Any] | None) -> list[Source]:
     """A list keeps its order; what a folder or glob holds comes in natural order."""
     if not isinstance(path, str | os.PathLike):
-        sources = [source for one in path for source in find(one, storage_options)]
-        seen: set[str] = set()
-        for source in sources:
-            if str(source) in seen:
-                raise InputError(f"{source} is in input.path twice; its rows would count twice.")
-            seen.add(str(source))
-        return sources
-    path = os.fspath(path)
+        return distinct([source for one in path for source in find(one, storage_options)])
+    if (path := os.fspath(path)).startswith(EXAMPLE):
+        return []
     location = locate(path, storage_options)
     if found := _at(location):
         return found
@@ -114,11 +111,25 @@ def find(path: str | Sequence[str], storage_options: Mapping[str, Any] | None) -
     raise InputError(f"{location} does not exist. Check input.path.")
 
 
+def distinct(sources: list[Source]) -> list[Source]:
+    for name, count in Counter(map(str, sources)).items():
+        if count > 1:
+            raise InputError(f"{name} is in input.path twice; its rows would count twice.")
+    return sources
+
+
+def _markers(store: Location) -> Iterator[Entry]:
+    return (entry for name in ZARR_MARKERS if (entry := (store / name).stat()))
+
+
 def _at(location: Location, is_shard: bool = False) -> list[Source]:
-    if entry := location.stat():
+    # A web server may answer for a folder with a page that lists it.
+    is_web_store = is_web(str(location)) and location.name.endswith(".zarr")
+    if not is_web_store and (entry := location.stat()):
         return [Source(location, entry, is_shard)]
-    if any((location / marker).stat() for marker in _ZARR_MARKERS):
-        return [Source(location, None, is_shard)]
+    if any(_markers(location)):
+        members = _markers(location) if is_web(str(location)) else location.files()
+        return [Source(location, None, is_shard, list(members))]
     if is_web(str(location)):
         return []
     found = _in_folder(location)
@@ -128,14 +139,15 @@ def _at(location: Location, is_shard: bool = False) -> list[Source]:
 def _in_folder(folder: Location) -> dict[str, Source]:
     entries = list(folder.files())
     parents = (entry.name.rpartition("/") for entry in entries)
-    stores = {parent for parent, _, name in parents if name in _ZARR_MARKERS}
-    found = {}
+    stores = {parent for parent, _, name in parents if name in ZARR_MARKERS}
+    found: dict[str, Source] = {}
+    members: dict[str, list[Entry]] = {}
     for entry in entries:
-        store = next((above for above in _above(entry.name) if above in stores), None)
-        name = store or entry.name
-        if name not in found:
-            found[name] = Source(folder / name, None if store else entry, is_shard=True)
-    return found
+        if store := next((above for above in folders_above(entry.name) if above in stores), None):
+            members.setdefault(store, []).append(entry._replace(name=entry.name[len(store) + 1 :]))
+        else:
+            found[entry.name] = Source(folder / entry.name, entry, is_shard=True)
+    return found | {name: Source(folder / name, None, True, own) for name, own in members.items()}
 
 
 def _local_glob(pattern: str) -> list[Source]:
@@ -146,7 +158,7 @@ def _local_glob(pattern: str) -> list[Source]:
     below = os.path.relpath(pattern, root)
     matches = glob.glob(below, root_dir=root, recursive=True)
     visible = {name for name in matches if _matches(below.split("/"), name.split("/"))}
-    outermost = (name for name in visible if visible.isdisjoint(_above(name)))
+    outermost = (name for name in visible if visible.isdisjoint(folders_above(name)))
     return [source for name in outermost for source in _at(locate(root) / name, is_shard=True)]
 
 
@@ -170,7 +182,7 @@ def _matches(pattern: list[str], parts: list[str]) -> bool:
     return not hidden and fnmatchcase(parts[0], pattern[0]) and _matches(pattern[1:], parts[1:])
 
 
-def _above(name: str) -> Iterator[str]:
+def folders_above(name: str) -> Iterator[str]:
     return (name[: slash.start()] for slash in re.finditer("/", name))
 
 

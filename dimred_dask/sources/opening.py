@@ -10,6 +10,7 @@ from dimred_dask.engine.data.dataset import Column, Dataset
 from dimred_dask.engine.data.matrix import InMemory, Matrix
 from dimred_dask.engine.runtime import notice
 from dimred_dask.errors import InputError
+from dimred_dask.sources.files import Source, find
 from dimred_dask.sources.fit_preprocessing import choose, refit
 from dimred_dask.sources.layout import joined_grids, some
 from dimred_dask.sources.options import Elsewhere, InputOptions
@@ -36,22 +37,26 @@ def open_dataset(
     storage_options: Mapping[str, Any] | None = None,
     preparation: Preparation | None = None,
     metadata_only: bool = False,
-    only: Sequence[str] | None = None,
     **options: Any,
 ) -> Dataset:
     """Open a file, folder, glob, URL, a list of these, or `example:NAME`, as samples by features.
 
     The options are the keys of a config's `input`. With a fitted model's `preparation_`, the data
     is matched to that model. With `metadata_only`, the dataset is for planning and cannot be read.
-    `only` picks some of the path's files, by the names that `list_files` gives them.
 
     >>> open_dataset("example:iris").shape
     (150, 4)
     """
     given = InputOptions.parse({"path": path, "storage_options": storage_options, **options})
     request = Request(given, preparation, metadata_only)
-    model = refit(preparation, given) if preparation else None
-    parts = read_parts(request, only)
+    return open_requested(request, find(given.path, given.storage_options))
+
+
+def open_requested(request: Request, sources: Sequence[Source]) -> Dataset:
+    """`open_dataset`, for files that have been listed."""
+    given = request.options
+    model = refit(request.model, given) if request.model else None
+    parts = read_parts(sources, request)
     filled = [part for part in parts if part.matrix.shape[0]] or parts[:1]
     matrices = [_aligned(part, filled[0], model) for part in filled]
     data: Dataset = OpenedDataset(
@@ -97,7 +102,7 @@ def _aligned(part: Part, first: Part, model: Preparation | None) -> Matrix:
         return with_columns(
             part.matrix, model.find(part.layout, model.used, part.name, "the model")
         )
-    if part is first:
+    if part.layout is first.layout:
         return part.matrix
     columns = first.layout.find(part.layout, None, part.name, first.name)
     if part.layout.width != first.layout.width:

@@ -32,7 +32,7 @@ def _plain(value: Any) -> Any:
     return _plain(value.tolist()) if hasattr(value, "tolist") else value
 
 
-def _listed(value: Any) -> Any:
+def listed(value: Any) -> Any:
     return [value] if isinstance(value, str | int) else _plain(value)
 
 
@@ -74,7 +74,7 @@ class Elsewhere(_Section):
     variable: Name | None = None
 
     def __str__(self) -> str:
-        return ", ".join(map(redact, _listed(self.path)))
+        return ", ".join(map(redact, listed(self.path)))
 
 
 class CsvOptions(_Section):
@@ -93,13 +93,13 @@ class InputOptions(_Section):
     path: Paths
     variable: str | None = None
     columns: Annotated[list[StrictBool] | list[Name] | str | Elsewhere | None, Plain] = None
-    exclude: Annotated[list[Name] | None, BeforeValidator(_listed)] = None
+    exclude: Annotated[list[Name] | None, BeforeValidator(listed)] = None
     ids: Name | Elsewhere | None = None
     labels: Name | Elsewhere | None = None
     unlabelled: Annotated[StrictBool | StrictInt | float | str | None, Plain] = None
     weights: Name | Elsewhere | None = None
     sample_dims: Annotated[
-        Annotated[list[Name], Field(min_length=1)] | None, BeforeValidator(_listed)
+        Annotated[list[Name], Field(min_length=1)] | None, BeforeValidator(listed)
     ] = None
     range: dict[Name, Annotated[tuple[Bound, Bound], Plain]] | None = None
     normalize: Annotated[
@@ -109,7 +109,7 @@ class InputOptions(_Section):
     log1p: bool | None = None
     feature_weights: Annotated[list[float] | str | Elsewhere | None, Plain] = None
     missing: Annotated[Literal["error", "drop", "mean"] | None, AnyCase] = None
-    allow: Annotated[list[Annotated[Waiver, AnyCase]] | None, BeforeValidator(_listed)] = None
+    allow: Annotated[list[Annotated[Waiver, AnyCase]] | None, BeforeValidator(listed)] = None
     csv: CsvOptions | None = None
     storage_options: Annotated[dict[str, Any] | None, Field(repr=False)] = None
 
@@ -126,7 +126,7 @@ class InputOptions(_Section):
     def paths(self) -> list[str]:
         """All that the job reads: `path`, then the files of ids, labels and the like."""
         given = [self.path, *(value.path for _, value in self if isinstance(value, Elsewhere))]
-        return [path for paths in given for path in _listed(paths)]
+        return [path for paths in given for path in listed(paths)]
 
     @property
     def for_model(self) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """What is asked of each input file, and what comes back."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from dimred_dask.engine.data.dataset import Column
 from dimred_dask.engine.data.matrix import Matrix
+from dimred_dask.sources.files import Source
 from dimred_dask.sources.layout import Grid, Layout
 from dimred_dask.sources.options import Elsewhere, InputOptions
 from dimred_dask.sources.preparation import Preparation
@@ -20,6 +22,8 @@ class Request:
     model: Preparation | None = None
     metadata_only: bool = False
     """Nothing is copied to scratch, so the result is for planning and cannot be read."""
+    listed: dict[str, list[Source]] = field(default_factory=dict)
+    """What the paths of ids, labels and the like stand for, if that is known already."""
     side: bool = False
     """The file is wanted for one array or column, `variable`, of any type: ids, say."""
 
@@ -69,6 +73,8 @@ class Part:
     absent_chunks: int = 0
     estimated: bool = False
     """The number of rows is a guess, because only metadata was read."""
+    copies: Sequence[Any] = ()
+    """The `Unpacked` arrays in it, which must be staged on scratch before it is read."""
 
 
 @dataclass(frozen=True)
@@ -78,6 +84,7 @@ class Side:
     values: Column
     size: int
     grid: Grid | None = None
+    copies: Sequence[Any] = ()
 
 
 @dataclass(frozen=True)

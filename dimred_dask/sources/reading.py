@@ -1,20 +1,21 @@
 """From files to parts: which module reads which file."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextvars import copy_context
 from dataclasses import replace
+from functools import partial
 from importlib import import_module
 from typing import Any
 
 from dimred_dask.engine.data.matrix import Matrix
-from dimred_dask.errors import InputError, RunError
-from dimred_dask.sources.files import EXAMPLE, Source, find
-from dimred_dask.sources.options import Elsewhere, InputOptions
+from dimred_dask.engine.execute.reduce import map_each
+from dimred_dask.errors import InputError
+from dimred_dask.sources.files import COMPRESSIONS, EXAMPLE, Source, distinct, find
+from dimred_dask.sources.ndarrays.chunked import stage
+from dimred_dask.sources.options import Elsewhere, InputOptions, listed
 from dimred_dask.sources.parts import Part, Request, Side
 from dimred_dask.sources.stacks import StackedColumn
+from dimred_dask.sources.staging import room_for
 
-COMPRESSIONS = ("gz", "zst", "bz2", "xz", "zip")
 _TEXT = ("csv", "tsv", "tab", "txt", "data", "dat")
 _SUFFIXES = {"npy": "npy", "parquet": "parquet", "pq": "parquet"}
 _SIGNATURES = {b"\x93NUMPY": "npy", b"PAR1": "parquet", b"CDF": "netcdf3", b"\x89HDF": "hdf5"}
@@ -22,18 +23,12 @@ _HDF5 = ("h5", "hdf5", "he5", "h5ad", "nc", "nc4")  # a user block may precede i
 _REMOTE_OPENS_AT_ONCE = 16
 
 
-def read_parts(request: Request, only: Sequence[str] | None = None) -> list[Part]:
-    path = request.options.path
-    if isinstance(path, list) and len(path) == 1:
-        path = path[0]
-    if isinstance(path, str) and path.startswith(EXAMPLE):
-        return [_module("example").read(path, request)]
-    sources = find(path, request.options.storage_options)
-    if only is not None:
-        by_name = {str(source): source for source in sources}
-        if gone := [name for name in only if name not in by_name]:
-            raise RunError(f"{gone[0]} vanished while the input was being opened. Run again.")
-        sources = [by_name[name] for name in only]
+def read_parts(sources: Sequence[Source], request: Request) -> list[Part]:
+    paths = listed(request.options.path)
+    if examples := [path for path in paths if path.startswith(EXAMPLE)]:
+        if len(paths) > 1:
+            raise InputError(f"{examples[0]} cannot be joined with other input.")
+        return [_module("example").read(examples[0], request)]
     opened = _read_all(sources, request)
     if tables := [found for found in opened if not isinstance(found, Part)]:
         from dimred_dask.sources.tables.features import as_parts
@@ -48,7 +43,11 @@ def read_side(elsewhere: Elsewhere, request: Request) -> Side:
     variable = None if elsewhere.variable is None else str(elsewhere.variable)
     options = InputOptions(path=elsewhere.path, variable=variable, csv=request.options.csv)
     alone = replace(request, options=options, model=None, side=True)
-    opened = _read_all(find(elsewhere.path, request.options.storage_options), alone)
+    paths, storage = listed(elsewhere.path), request.options.storage_options
+    found = (request.listed.get(path) or find(path, storage) for path in paths)
+    if not (sources := distinct([source for own in found for source in own])):
+        raise InputError(f"{elsewhere} is not a file.")
+    opened = _read_all(sources, alone)
     if not all(isinstance(found, Side) for found in opened):
         from dimred_dask.sources.tables.features import as_side
 
@@ -66,15 +65,30 @@ def zarr_matrix(array: Any) -> Matrix:
 
 
 def _read_all(sources: Sequence[Source], request: Request) -> list[Any]:
-    def read(source: Source) -> Any:
-        with source.explained():
-            return _module(_format(source)).read(source, request)
+    """Tasks open the files. What needs a copy on scratch is then copied from here."""
+    bare = request.options.model_copy(update={"path": "-"})  # a task needs no other file's name
+    read = partial(_read, request=replace(request, options=bare, listed={}))
+    opened = [read(sources[0])]  # it shows how much memory opening one takes
+    size = getattr(opened[0], "bytes_to_open", 0)
+    if rest := sources[1:]:
+        waiting = _REMOTE_OPENS_AT_ONCE if rest[0].location.remote else None
+        at_once = room_for(len(rest), size) if size else waiting
+        opened += map_each(read, rest, title="open files", at_once=at_once)
+    if remote := [source for source, found in zip(sources, opened, strict=True) if found is None]:
+        fetched = iter(_module("netcdf3").read_remote(remote, request))
+        opened = [next(fetched) if found is None else found for found in opened]
+    if not request.metadata_only:
+        stage([copy for found in opened for copy in getattr(found, "copies", ())])
+    return opened
 
-    if len(sources) == 1 or not all(s.location.remote and s.entry for s in sources):
-        return [read(source) for source in sources]
-    with ThreadPoolExecutor(_REMOTE_OPENS_AT_ONCE) as pool:
-        opening = [pool.submit(copy_context().run, read, source) for source in sources]
-        return [future.result() for future in opening]
+
+def _read(source: Source, request: Request) -> Any:
+    """A part, a side or a table; or None if the file must be fetched before it can be opened."""
+    with source.explained():
+        name = _format(source)
+        if name == "netcdf3" and source.location.remote:
+            return None
+        return _module(name).read(source, request)
 
 
 def _format(source: Source) -> str:

@@ -8,16 +8,26 @@ import xarray as xr
 from dimred_dask import open_dataset
 from dimred_dask.engine.execute.reduce import stream
 from dimred_dask.numerics.blocks.arrays import dense
+from dimred_dask.sources.files import find
+
+
+def each_block(data, function):
+    found = []
+    stream(data, function, found.append, title="read")
+    return found
 
 
 def values_of(data):
     """Every row, dense; NaN for those left out."""
-    blocks = stream(data, lambda block: block.spread(dense(block.values)), title="read")
-    return np.concatenate(list(blocks))
+    return np.concatenate(each_block(data, lambda block: block.spread(dense(block.values))))
 
 
 def read(path, **options):
     return values_of(open_dataset(path, **options))
+
+
+def list_files(path, storage_options=None):
+    return [source.stamped() for source in find(path, storage_options)]
 
 
 def normal(*shape, seed=0, dtype=np.float64):

@@ -8,9 +8,8 @@ import pytest
 from scipy import sparse
 
 from dimred_dask import PCA, InputError, open_dataset
-from dimred_dask.engine.execute import scratch
-from dimred_dask.engine.execute.reduce import stream
-from tests.sources.helpers import read, values_of
+from dimred_dask.engine.data import blocks
+from tests.sources.helpers import each_block, read, values_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 COUNTS = np.random.default_rng(0).poisson(0.7, (40, 9)).astype(np.int32)
@@ -47,18 +46,18 @@ def test_counts_are_normalized_logged_and_selected(tmp_path, form, name):
     np.testing.assert_allclose(values_of(data), LOGGED, rtol=1e-6)
     assert (list(data.names[:2]), list(data.ids[38:])) == (["gene1", "gene2"], ["cell38", "cell39"])
     assert list(data.labels[:3]) == [None, "B", "T"]
-    kinds = set(stream(data, lambda block: getattr(block.values, "format", None), title=""))
+    kinds = set(each_block(data, lambda block: getattr(block.values, "format", None)))
     assert kinds == {None if form is np.asarray else "csr"}
     plain = open_dataset(tmp_path / name, columns=["gene4", "gene0"], range={"age": [5, 6]})
     np.testing.assert_array_equal(values_of(plain), np.sqrt(COUNTS)[6:8, [4, 0]])
 
 
 def test_a_large_csc_matrix_is_turned_on_scratch(tmp_path, monkeypatch):
-    monkeypatch.setattr(scratch, "LARGEST_BLOCK_BYTES", 100)
-    monkeypatch.setattr(scratch, "BLOCK_BYTES", 200)
+    monkeypatch.setattr(blocks, "LARGEST_BLOCK_BYTES", 100)
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", 200)
     cells(sparse.csc_matrix).write_h5ad(tmp_path / "x.h5ad")
     data = open_dataset(tmp_path / "x.h5ad", variable="counts", **OPTIONS)
-    assert scratch.needs_rechunk(data)
+    assert blocks.needs_rechunk(data)
     np.testing.assert_allclose(values_of(data), LOGGED, rtol=1e-6)
 
 
@@ -99,5 +98,5 @@ def test_blocks_are_sized_for_the_fullest_batch(tmp_path):
     batches = [sparse.csr_matrix((60_000, 50)), sparse.csr_matrix(np.ones((4096, 50)))]
     anndata.AnnData(sparse.vstack(batches, "csr")).write_h5ad(tmp_path / "x.h5ad")
     data = open_dataset(tmp_path / "x.h5ad")
-    sizes = stream(data, lambda block: block.values.data.nbytes, title="")
-    assert max(sizes) <= scratch.block_bytes(data)
+    sizes = each_block(data, lambda block: block.values.data.nbytes)
+    assert max(sizes) <= blocks.block_bytes(data)

@@ -12,8 +12,7 @@ from scipy import sparse
 
 from dimred_dask import open_dataset
 from dimred_dask.engine.runtime import using
-from dimred_dask.sources.files import list_files
-from tests.sources.helpers import lists, normal, parquet, read, saved
+from tests.sources.helpers import list_files, lists, normal, parquet, read, saved
 
 VALUES = normal(60, 6)
 NAMES = ["npy", "x.zarr", "shards.zarr", "x.parquet", "x.csv.gz", "x3.nc", "x4.nc", "x.h5ad"]

@@ -10,10 +10,9 @@ from hypothesis import strategies as st
 from dimred_dask import InputError, RunError, open_dataset
 from dimred_dask.engine.data.matrix import InMemory
 from dimred_dask.sources import rows_from, views
-from dimred_dask.sources.files import list_files
 from dimred_dask.sources.ndarrays import raw
 from dimred_dask.sources.stacks import Stacked
-from tests.sources.helpers import normal, read, saved, values_of
+from tests.sources.helpers import list_files, normal, read, saved, values_of
 
 
 def test_shards_come_in_natural_order_with_their_rows_recorded(tmp_path):
@@ -172,7 +171,7 @@ def test_views_read_what_indexing_gives(data):
     columns = np.array(data.draw(st.lists(st.integers(0, 11), min_size=1, unique=True)))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(views, "BLOCK_BYTES", data.draw(st.sampled_from([50, 500, 1 << 20])))
-        view = views.Columns(views.Rows(Stacked(parts), views.Runs.where(keep)), columns)
+        view = views.Columns(views.RowsView(Stacked(parts), views.Runs.where(keep)), columns)
         top, left = (data.draw(st.integers(0, n - 1)) for n in view.shape)
         found = view.read(slice(top, view.shape[0]), slice(left, None))
     np.testing.assert_array_equal(found, values[keep][top:, columns[left:]])

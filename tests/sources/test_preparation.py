@@ -6,10 +6,9 @@ from scipy import sparse
 from dimred_dask import PCA, InputError, load, open_dataset, save
 from dimred_dask.engine.data.dataset import Dataset
 from dimred_dask.engine.data.matrix import InMemory
-from dimred_dask.engine.execute.reduce import stream
 from dimred_dask.sources import Preparation, conform, in_input_units
 from tests.oracles import svd_variances
-from tests.sources.helpers import normal, parquet, read, saved, values_of
+from tests.sources.helpers import each_block, normal, parquet, read, saved, values_of
 
 RAW = np.abs(normal(30, 4)) + 0.1
 
@@ -124,7 +123,7 @@ def test_rows_go_back_to_the_units_of_the_input(tmp_path):
     data = open_dataset(
         saved(tmp_path / "x.npy", values), normalize=50, log1p=True, columns=[3, 1], missing="drop"
     )
-    (back,) = stream(data, lambda b: in_input_units(b.values, data.preparation, b), title="")
+    (back,) = each_block(data, lambda b: in_input_units(b.values, data.preparation, b))
     np.testing.assert_allclose(back, np.delete(values, 2, axis=0)[:, [3, 1]])
 
 

@@ -6,10 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from zarr.codecs import BloscCodec, BytesCodec, Crc32cCodec, GzipCodec, TransposeCodec, ZstdCodec
 
-from dimred_dask import InputError, open_dataset
+from dimred_dask import InputError, RunError, open_dataset
 from dimred_dask.engine.runtime import using
 from dimred_dask.sources import zarr_matrix
-from dimred_dask.sources.formats.zarr import DirectArray, LibraryArray
+from dimred_dask.sources.formats.zarr import LibraryArray
 from dimred_dask.sources.ndarrays import arrays, chunked, codecs
 from tests.sources.helpers import normal, read, values_of
 
@@ -50,7 +50,7 @@ def layouts(draw):
 
 @settings(max_examples=80)
 @given(layouts(), st.data())
-def test_the_direct_path_reads_what_zarr_reads(tmp_path_factory, layout, data):
+def test_every_layout_reads_as_zarr_reads_it(tmp_path_factory, layout, data):
     path = tmp_path_factory.mktemp("direct") / "x.zarr"
     array = zarr.create_array(path, **layout)
     written = data.draw(st.integers(1, array.shape[0]))  # later chunks stay absent
@@ -58,7 +58,6 @@ def test_the_direct_path_reads_what_zarr_reads(tmp_path_factory, layout, data):
     order = data.draw(st.permutations(range(array.ndim)))
     samples = order[: data.draw(st.integers(1, array.ndim - 1))]
     matrix = open_dataset(path, sample_dims=samples).matrix
-    assert isinstance(matrix.cube, DirectArray)
     expected = np.moveaxis(zarr.open_array(path)[...], samples, range(len(samples)))
     expected = expected.reshape(matrix.shape)
     rows, columns = (
@@ -108,12 +107,37 @@ def test_a_damaged_chunk_is_named(tmp_path, compressors, damage):
         read(tmp_path / "x.zarr")
 
 
-def test_a_flipped_bit_fails_the_checksum(tmp_path):
-    zarr.create_array(tmp_path / "x.zarr", data=normal(9, 4), compressors=Crc32cCodec())
-    chunk = tmp_path / "x.zarr/c/0/0"
-    chunk.write_bytes(bytes([chunk.read_bytes()[0] ^ 1]) + chunk.read_bytes()[1:])
-    with pytest.raises(InputError, match="checksum"):
+@pytest.mark.parametrize("shards", [None, (8, 4)])
+@pytest.mark.parametrize(
+    "checked", [Crc32cCodec(), ZstdCodec(checksum=True), GzipCodec()], ids=type
+)
+def test_a_flipped_bit_fails_the_checksum_when_part_of_a_chunk_is_read(tmp_path, shards, checked):
+    options = {"chunks": (4, 4), "shards": shards, "compressors": checked}
+    zarr.create_array(tmp_path / "x.zarr", data=normal(16, 4), **options)
+    content = bytearray((chunk := tmp_path / "x.zarr/c/0/0").read_bytes())
+    content[40] ^= 1
+    chunk.write_bytes(content)
+    with pytest.raises(InputError, match=r"c/0/0.*(checksum|data check)"):
+        open_dataset(tmp_path / "x.zarr").matrix.read(slice(1, 3))
+
+
+def test_a_damaged_shard_index_is_named(tmp_path):
+    zarr.create_array(tmp_path / "x.zarr", data=normal(16, 4), chunks=(4, 4), shards=(8, 4))
+    (shard := tmp_path / "x.zarr/c/1/0").write_bytes(shard.read_bytes()[:-1])
+    with pytest.raises(InputError, match=r"x\.zarr is cut short or damaged.*c/1/0"):
         read(tmp_path / "x.zarr")
+
+
+def test_sharded_image_tiles_are_decoded_to_scratch(tmp_path, monkeypatch):
+    monkeypatch.setattr(arrays, "LARGEST_BLOCK_BYTES", 1000)
+    image = normal(7, 20, 3)
+    zarr.create_array(tmp_path / "x.zarr", data=image, chunks=(4, 8, 3), shards=(8, 16, 3))
+    with using(scratch=tmp_path):
+        data = open_dataset(tmp_path / "x.zarr", sample_dims=[0, 1])
+    np.testing.assert_array_equal(values_of(data), image.reshape(-1, 3))
+    next(tmp_path.glob("dimred-*/1.1.0")).unlink()
+    with pytest.raises(RunError, match=r"dimred-.*/1\.1\.0 is missing"):
+        values_of(data)
 
 
 @pytest.mark.parametrize(
@@ -164,6 +188,7 @@ def test_an_array_that_outgrows_the_page_cache_is_not_left_in_it(
 ):
     values, advised = np.random.default_rng(0).random((90, 4)), []
     zarr.create_array(tmp_path / "x.zarr", data=values, chunks=(30, 4))
+    monkeypatch.setattr("dimred_dask.sources.formats.zarr._SMALL_CHUNK_BYTES", 0)
     monkeypatch.setattr(chunked, "host_memory", lambda: memory)
     monkeypatch.setattr("os.posix_fadvise", lambda *arguments: advised.append(arguments))
     np.testing.assert_array_equal(read(tmp_path / "x.zarr"), values)

@@ -9,17 +9,16 @@ from typing import Any
 from dimred_dask.engine.data.dataset import Dataset
 from dimred_dask.errors import InputError, RunError
 from dimred_dask.methods.base import Method
-from dimred_dask.sources import Preparation, open_dataset
-from dimred_dask.sources.files import EXAMPLE, digest, is_web, list_files
+from dimred_dask.sources import Preparation
+from dimred_dask.sources.files import EXAMPLE, Source, below, digest, distinct, find
+from dimred_dask.sources.opening import open_requested
 from dimred_dask.sources.options import Elsewhere, InputOptions
-from dimred_dask.sources.parts import ROLES
+from dimred_dask.sources.parts import ROLES, Request
 from dimred_dask.store.locations import Entry, Location, locate
 from dimred_dask.store.overlap import Training
 from dimred_dask.store.secrets import redact
 
 _CHUNK = re.compile(r"(?:c[./])?(\d+)(?:[./]\d+)*")
-_NOT_ZARR = (".npy", ".parquet", ".csv", ".nc")
-"""Many shards in an object store are spared a listing each."""
 
 
 @dataclass(frozen=True)
@@ -28,22 +27,33 @@ class Inputs:
     files: list[Entry]
     side_files: list[Entry]
     """Those that ids, labels and the like come from."""
+    sources: dict[str, Source]
+    """By name. Only `check_unchanged` lists the input again."""
+    side_sources: dict[str, list[Source]]
+    """By the path that found them."""
 
     @classmethod
     def listed(cls, options: InputOptions, may_vanish: Collection[str] = ()) -> "Inputs":
         """A path that finds nothing is an error, unless it once found a file in `may_vanish`."""
-        paths, files = [], []
+        paths, found = [], []
         for path in _paths(options):
             try:
-                files += list_files(path, options.storage_options)
+                found += find(path, options.storage_options)
                 paths.append(path)
             except InputError as error:
                 place = locate(path, options.storage_options)
                 if type(error) is not InputError or not _covers(place, may_vanish):
                     raise
-        sides = options.paths[len(_paths(options)) :]
-        present = options.model_copy(update={"path": paths})
-        return cls(present, files, list_files(sides, options.storage_options))
+        side_paths = options.paths[len(_paths(options)) :]
+        sides = {path: find(path, options.storage_options) for path in dict.fromkeys(side_paths)}
+        examples = [Entry(path, 0, "") for path in paths if path.startswith(EXAMPLE)]
+        return cls(
+            options.model_copy(update={"path": paths}),
+            examples + [source.stamped() for source in distinct(found)],
+            [source.stamped() for path in side_paths for source in sides[path]],
+            {str(source): source for source in found},
+            sides,
+        )
 
     @property
     def has_rows_elsewhere(self) -> bool:
@@ -53,12 +63,9 @@ class Inputs:
         self, model: Method | None, files: list[Entry] | None = None, metadata_only: bool = False
     ) -> Dataset:
         """The rows of `files` (default all), conformed to a model's first step if there is one."""
-        return open_dataset(
-            **self.options.model_dump(exclude_none=True),
-            only=[file.name for file in files or self.files],  # and none that has come since
-            preparation=_preparation(model),
-            metadata_only=metadata_only,
-        )
+        request = Request(self.options, _preparation(model), metadata_only, self.side_sources)
+        names = (file.name for file in files or self.files)
+        return open_requested(request, [self.sources[n] for n in names if n in self.sources])
 
     def check_unchanged(self, used: Iterable[Entry]) -> None:
         """A result must not claim to be of files that changed while it was being made."""
@@ -100,10 +107,9 @@ class Inputs:
 
     def _chunks(self, file: Entry, array: str) -> list[tuple[int, Entry]]:
         """The chunks of an array in a Zarr store, each with its index along the first axis."""
-        store = locate(file.name, self.options.storage_options)
-        if is_web(file.name) or file.name.startswith(EXAMPLE) or file.name.endswith(_NOT_ZARR):
-            return []
-        found = ((_CHUNK.fullmatch(one.name), one) for one in (store / array.strip("/")).files())
+        source = self.sources.get(file.name)
+        members = below(source.members, array) if source else ()
+        found = ((_CHUNK.fullmatch(one.name), one) for one in members)
         return [(int(match[1]), chunk) for match, chunk in found if match]
 
 

@@ -10,7 +10,7 @@ from dimred_dask.errors import InputError
 from dimred_dask.numerics.blocks.arrays import Array
 from dimred_dask.numerics.blocks.tiles import spans
 from dimred_dask.sources.layout import Layout, some
-from dimred_dask.sources.ndarrays.arrays import as_matrix
+from dimred_dask.sources.ndarrays.arrays import as_matrix, read_tree
 from dimred_dask.sources.ndarrays.cube import Cube, CubeColumn, sliceable
 from dimred_dask.sources.ndarrays.tree import Node, Tree, join
 from dimred_dask.sources.parts import Part, Request, Side
@@ -23,11 +23,13 @@ _STRETCH_ROWS = 2048
 class Compressed(Matrix):
     """A CSR matrix. A CSC one is the same thing transposed."""
 
-    def __init__(self, tree: Tree, name: str, shape: tuple[int, int], fill: bool) -> None:
+    def __init__(self, tree: Tree, name: str, shape: tuple[int, int]) -> None:
         self.source, self.shape, self.remote = tree.source, shape, tree.source.location.remote
         cubes = [tree.cube(join(name, part)) for part in ("data", "indices", "indptr")]
         indptr = cubes[2]
-        self.data, self.indices, self.indptr = cubes = [sliceable(cube, fill) for cube in cubes]
+        self.data, self.indices, self.indptr = cubes = [
+            sliceable(cube, tree.copies) for cube in cubes
+        ]
         if self.indptr.shape != (shape[0] + 1,) or self.data.dtype.kind not in "biuf":
             raise self.source.damaged(f"{name} is not a sparse matrix of numbers")
         small = self.data.dtype.kind == "b" or self.data.dtype == np.float16  # SciPy has no float16
@@ -116,13 +118,15 @@ class _Nullable:
         return np.where(self.mask[rows], _gap(self.dtype), self.values[rows]).astype(self.dtype)  # type: ignore[arg-type]
 
 
-def read(tree: Tree, request: Request) -> Part | Side:
+def read_anndata_or_arrays(tree: Tree, request: Request) -> Part | Side:
+    if not _is_anndata(tree):
+        return read_tree(tree, request)
     if request.side:
         return _side(tree, request.options.variable or "", ("obs", "var"), "variable")
     if request.options.sample_dims not in (None, [0]):
         raise InputError(f"The samples of {tree.source} are its cells. Remove input.sample_dims.")
     name = _matrix_name(tree, request)
-    matrix = _matrix(tree, name, fill=not request.metadata_only)
+    matrix = _matrix(tree, name)
     rows, width = matrix.shape
     var = (
         "raw/var"
@@ -156,7 +160,19 @@ def read(tree: Tree, request: Request) -> Part | Side:
         {key: column(wanted, var, key)[:] for key, wanted in request.per_feature.items()},
         in_range,
         options={"variable": name},
+        copies=tree.copies,
     )
+
+
+def _is_anndata(tree: Tree) -> bool:
+    """Before version 0.8, AnnData marked its tables but not the root."""
+    root = tree.node("") or Node()
+    if root.shape is not None:
+        return False
+    if root.attributes.get("encoding-type") in ("anndata", *_SPARSE):
+        return True
+    frames = (tree.node(name) for name in ("obs", "var"))
+    return all(node and node.attributes.get("encoding-type") == "dataframe" for node in frames)
 
 
 def _matrix_name(tree: Tree, request: Request) -> str:
@@ -178,14 +194,14 @@ def _matrix_name(tree: Tree, request: Request) -> str:
     raise InputError(f"{tree.source} has no matrix {name!r}{whose}. {others}")
 
 
-def _matrix(tree: Tree, name: str, fill: bool) -> Matrix:
+def _matrix(tree: Tree, name: str) -> Matrix:
     node = tree.node(name) or Node()
     if node.shape is not None:
-        return as_matrix(tree.cube(name), [0], f"{tree.source} ({name})", fill)
+        return as_matrix(tree.cube(name), [0], f"{tree.source} ({name})", tree.copies)
     rows, columns = map(int, node.attributes["shape"])
     if node.attributes["encoding-type"] == "csr_matrix":
-        return Compressed(tree, name, (rows, columns), fill)
-    return ByColumns(Compressed(tree, name, (columns, rows), fill))
+        return Compressed(tree, name, (rows, columns))
+    return ByColumns(Compressed(tree, name, (columns, rows)))
 
 
 def _is_sparse(node: Node | None) -> bool:

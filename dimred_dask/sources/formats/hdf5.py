@@ -3,7 +3,8 @@
 Every call to h5py holds one global lock, decompression included, so threads would take turns.
 """
 
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Iterator
 from contextlib import contextmanager
 from math import prod
 from typing import Any
@@ -11,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from dimred_dask.errors import InputError, require
-from dimred_dask.sources.files import Source
-from dimred_dask.sources.ndarrays.arrays import read_tree
+from dimred_dask.sources.files import Source, missing
+from dimred_dask.sources.formats.anndata import read_anndata_or_arrays
 from dimred_dask.sources.ndarrays.chunked import Chunked, Contiguous, Index, Place
 from dimred_dask.sources.ndarrays.conventions import with_default_fill
 from dimred_dask.sources.ndarrays.cube import Box, Cube, plain, plain_dtype
@@ -89,10 +90,9 @@ class DirectArray(Chunked):
         self.all_filtered = True
         array.id.chunk_iter(self._record)
 
-    def places(self, indices: Sequence[Index]) -> Iterator[Place | None]:
-        for index in indices:
-            start, length = self.extents[index].tolist()
-            yield Place(self.source.location, start, start + length) if length else None
+    def place(self, index: Index) -> Place | None:
+        start, length = self.extents[index].tolist()
+        return Place(index, self.source.location, start, start + length) if length else None
 
     def _record(self, chunk: Any) -> None:
         index = tuple(at // step for at, step in zip(chunk.chunk_offset, self.chunks, strict=True))
@@ -106,15 +106,21 @@ class LibraryArray(Cube):
         self.shape, self.dtype = array.shape, plain_dtype(array.dtype)
         self.grain = array.chunks or (1,) * len(array.shape)
         self.buffers = 3 * prod(self.grain) * self.dtype.itemsize
+        names = {part.file_name for part in array.virtual_sources()} if array.is_virtual else ()
+        paths = (os.path.join(str(source.location.parent), name) for name in names)
+        self.linked = list(filter(os.path.isfile, paths))
 
     def read(self, box: Box) -> np.ndarray:
+        for path in self.linked:  # HDF5 fills in what a virtual dataset's files would hold
+            if not os.path.isfile(path):
+                raise missing(path)
         with self.source.explained(), _opened(self.source) as file:
             return plain(np.asarray(file[self.name][box]))
 
 
 def read(source: Source, request: Request) -> Part | Side:
     with _opened(source) as file:
-        return read_tree(Hdf5Tree(source, file), request)
+        return read_anndata_or_arrays(Hdf5Tree(source, file), request)
 
 
 @contextmanager

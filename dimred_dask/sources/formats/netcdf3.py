@@ -2,9 +2,10 @@
 
 import shutil
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from math import prod
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,9 +18,11 @@ from dimred_dask.sources.ndarrays.conventions import with_default_fill
 from dimred_dask.sources.ndarrays.cube import Box, Cube, plain, plain_dtype
 from dimred_dask.sources.ndarrays.tree import Node, Tree
 from dimred_dask.sources.parts import Part, Request, Side
+from dimred_dask.sources.staging import run_all
 
 netCDF4 = require("netCDF4", "netcdf", "Reading classic NetCDF files")
 
+_FETCH_BYTES = 16 << 20
 _ONE_AT_A_TIME = threading.RLock()  # the C library is not safe for threads
 
 
@@ -27,12 +30,17 @@ class _File:
     """The library opens only paths, so an object is first copied to scratch."""
 
     def __init__(self, source: Source) -> None:
-        self.source, self.path, self.folder = source, str(source.location), None
-        if source.location.remote:
-            self.folder = Folder()
-            self.path = str(self.folder.path / "copy.nc")
-            with source.location.open() as remote, open(self.path, "wb") as copy:
-                shutil.copyfileobj(remote, copy, 16 << 20)
+        self.source, self.folder = source, Folder() if source.location.remote else None
+        self.path = str(self.folder.path / "copy.nc" if self.folder else source.location)
+
+    def fetch(self) -> None:
+        check_visible(Path(self.path).parent)
+        with (
+            self.source.explained(),
+            self.source.location.open() as remote,
+            open(self.path, "wb") as copy,
+        ):
+            shutil.copyfileobj(remote, copy, _FETCH_BYTES)
 
     @contextmanager
     def opened(self) -> Iterator[Any]:
@@ -64,12 +72,8 @@ class ClassicTree(Tree):
 
 class ClassicArray(Cube):
     def __init__(self, file: _File, array: Any) -> None:
-        self.source, self.file, self.name, self.is_text = (
-            file.source,
-            file,
-            array.name,
-            _is_text(array),
-        )
+        self.source, self.file = file.source, file
+        self.name, self.is_text = array.name, _is_text(array)
         self.shape, self.dtype = array.shape[: array.ndim - self.is_text], plain_dtype(array.dtype)
         self.grain = (1,) * len(self.shape)
 
@@ -82,7 +86,17 @@ class ClassicArray(Cube):
 
 
 def read(source: Source, request: Request) -> Part | Side:
-    file = _File(source)
+    return _read(_File(source), request)
+
+
+def read_remote(sources: Sequence[Source], request: Request) -> list[Part | Side]:
+    files = [_File(source) for source in sources]
+    run_all([file.fetch for file in files], 3 * _FETCH_BYTES)
+    return [_read(file, request) for file in files]
+
+
+def _read(file: _File, request: Request) -> Part | Side:
+    source = file.source
     with file.opened() as dataset:
         if source.entry and source.entry.size < (needed := _least_size(dataset)):
             raise source.damaged(f"it has {source.entry.size:,} of {needed:,} bytes")

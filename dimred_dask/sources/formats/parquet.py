@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import lru_cache, partial
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -32,26 +32,14 @@ _PYTHON_TEXT_BYTES = 64
 class RowGroups(Batches):
     def __init__(self, table: "ParquetTable", wanted: Wanted) -> None:
         self.source, self.remote = table.source, table.source.location.remote
-        self.types = {name: table.types[name] for name in wanted.names}
-        metadata = _metadata(self.source)
-        groups = [metadata.row_group(at) for at in range(metadata.num_row_groups)]
-        self.edges = np.cumsum([0, *(group.num_rows for group in groups)])
-        self.row_bytes, nullable = {}, set()
-        for name, kind in self.types.items():
-            leaf, element = table.leaves[name], getattr(kind, "value_type", kind)
-            plain = pa.types.is_integer(element) or pa.types.is_floating(element)
-            # A wide table has many columns of floats, whose chunks would tell nothing.
-            chunks = [] if pa.types.is_floating(kind) else [group.column(leaf) for group in groups]
-            if pa.types.is_integer(element) and any(map(_may_have_nulls, chunks)):
-                nullable.add(name)
-            rows = max(1, metadata.num_rows)
-            cells = sum(chunk.num_values for chunk in chunks) / rows or 1
-            text = _PYTHON_TEXT_BYTES + sum(one.total_uncompressed_size for one in chunks) / rows
-            self.row_bytes[name] = cells * element.byte_width if plain else text
-        self.nullable = frozenset(nullable)
-        self.buffers = 8 * _BATCH_BYTES + min(len(self.types), _PANEL) * _COLUMN_BYTES
-        self.total_row_bytes = sum(self.row_bytes.values())
-        self.too_large = np.diff(self.edges).max(initial=0) * self.total_row_bytes > LARGEST_GROUP
+        self.types, self.edges, self.nullable = table.types, table.edges, table.nullable
+        self.measured_bytes = table.measured_bytes
+        self.buffers = 8 * _BATCH_BYTES + min(len(wanted.names), _PANEL) * _COLUMN_BYTES
+        self.total_row_bytes = self.row_bytes(wanted.names)
+        self.too_large = table.longest_group * self.total_row_bytes > LARGEST_GROUP
+
+    def row_bytes(self, names: Sequence[str]) -> float:
+        return sum(self.measured_bytes.get(name) or self.types[name].byte_width for name in names)
 
     def panels(self, names: Sequence[str]) -> list[list[str]]:
         return [list(names[at : at + _PANEL]) for at in range(0, len(names), _PANEL)]
@@ -66,9 +54,7 @@ class RowGroups(Batches):
             yield from file.iter_batches(rows, [group], panel, use_threads=False)
 
     def _batch_rows(self, panel: list[str]) -> int:
-        return max(
-            1, int(_BATCH_BYTES * len(panel) ** 0.5 / sum(map(self.row_bytes.__getitem__, panel)))
-        )
+        return max(1, int(_BATCH_BYTES * len(panel) ** 0.5 / self.row_bytes(panel)))
 
     def _opened(self) -> AbstractContextManager[pq.ParquetFile]:
         if not self.remote:
@@ -92,7 +78,7 @@ class Streamed(RowGroups):
         stored = int(self.groups.searchsorted(self.edges[group], side="right")) - 1
         rows = range(*(self.edges[group : group + 2] - self.groups[stored]).tolist())
         for panel in panels:
-            once = self.features.issuperset(panel) and self.row_bytes[panel[0]] * len(panel) > 8
+            once = self.features.issuperset(panel) and self.row_bytes(panel[:1]) * len(panel) > 8
             stream = partial(self.stream, stored, panel, self.small if once else self.rows)
             yield cursor((self.source, stored), tuple(panel), stream, once).take(rows)
 
@@ -103,23 +89,31 @@ class ParquetTable(Table):
     def __init__(self, source: Source) -> None:
         metadata = _metadata(source)
         schema = metadata.schema.to_arrow_schema()
-        self.source, self.is_empty = source, not metadata.num_rows
-        self.types = {
-            field.name: getattr(field.type, "storage_type", field.type) for field in schema
-        }
+        self.source, self.is_empty, self.types = source, not metadata.num_rows, _types(schema)
         if len(self.types) < len(schema):
             raise InputError(f"{source} has several columns of one name. Make the names unique.")
-        self.leaves = dict(
-            zip(
-                self.types,
-                np.cumsum([0, *map(_leaves, self.types.values())]).tolist(),
-                strict=False,
-            )
-        )
         index = (schema.pandas_metadata or {}).get("index_columns", ())
-        self.row_names = tuple(
-            name for name in index if isinstance(name, str) and name in self.types
-        )
+        self.row_names = tuple(n for n in index if isinstance(n, str) and n in self.types)
+        groups = [metadata.row_group(at) for at in range(metadata.num_row_groups)]
+        self.edges = np.cumsum([0, *(group.num_rows for group in groups)])
+        self.longest_group = max((group.num_rows for group in groups), default=0)
+        self.measured_bytes: dict[str, float] = {}
+        """For each row, of the columns whose type does not say."""
+        rows, nullable = max(1, metadata.num_rows), set()
+        leaves = accumulate(map(_leaves, self.types.values()), initial=0)
+        for (name, kind), leaf in zip(self.types.items(), leaves, strict=False):
+            if pa.types.is_floating(kind):  # a wide table has many, whose chunks would tell nothing
+                continue
+            chunks, element = [g.column(leaf) for g in groups], getattr(kind, "value_type", kind)
+            if pa.types.is_integer(element) and any(map(_may_have_nulls, chunks)):
+                nullable.add(name)
+            if not (pa.types.is_integer(element) or pa.types.is_floating(element)):
+                stored = sum(chunk.total_uncompressed_size for chunk in chunks)
+                self.measured_bytes[name] = _PYTHON_TEXT_BYTES + stored / rows
+            elif element is not kind:
+                cells = sum(chunk.num_values for chunk in chunks) / rows or 1
+                self.measured_bytes[name] = cells * element.byte_width
+        self.nullable = frozenset(nullable)
 
     def jobs(self, wanted: Wanted, alone: bool) -> list[Callable[[], Any]]:
         """Streaming many columns side by side would take too much memory."""
@@ -156,6 +150,12 @@ def _copy(pieces: Streamed, folder: Path, group: int, number: int, panel: list[s
         for batch in pieces.stream(group, panel, pieces.rows)
     )
     return write_run(folder, group, number, batches)
+
+
+@lru_cache(maxsize=4)
+def _types(schema: pa.Schema) -> dict[str, pa.DataType]:
+    """Files of one schema share this, so it is pickled once for all the files of a task."""
+    return {field.name: getattr(field.type, "storage_type", field.type) for field in schema}
 
 
 @lru_cache(maxsize=4)

@@ -6,6 +6,7 @@ import gzip
 import io
 import lzma
 import re
+import tempfile
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -23,10 +24,9 @@ from dimred_dask.engine.execute.scratch import Folder, check_visible
 from dimred_dask.engine.resources import usable_cores
 from dimred_dask.engine.runtime import current
 from dimred_dask.errors import InputError
-from dimred_dask.sources.files import Source
+from dimred_dask.sources.files import COMPRESSIONS, Source
 from dimred_dask.sources.options import CsvOptions
 from dimred_dask.sources.parts import Request
-from dimred_dask.sources.reading import COMPRESSIONS
 from dimred_dask.sources.tables.cells import FROM_ZERO, Converter
 from dimred_dask.sources.tables.dialect import (
     LONGEST_LINE,
@@ -50,14 +50,20 @@ _MOST_THREADS = 4
 
 class TextTable(Table):
     def __init__(self, source: Source, options: CsvOptions) -> None:
-        self.source, self.options, self.folder = source, options, Folder()
+        self.source, self.options = source, options
         lines = self._sample()
         self.is_empty, self.types, self.bytes_per_job = not any(map(str.strip, lines)), {}, 0
         if self.is_empty:
             return
-        sample, longest = self.folder.path / "sample", max(lines, key=len)
-        reserve(BASELINE + _COLUMN_BYTES * max(map(longest.count, options.delimiter or ",;\t|")))
-        with connect(threads=1) as connection, self._explained():
+        columns = max(map(max(lines, key=len).count, options.delimiter or ",;\t|"))
+        self.bytes_to_open = _COLUMN_BYTES * columns
+        reserve(BASELINE + self.bytes_to_open)
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            connect(threads=1) as connection,
+            self._explained(),
+        ):
+            sample = Path(folder, "sample")
             self.dialect = sniff(connection, lines, sample, options, str(source))
             sample.write_text("".join(lines), encoding="utf-8")
             query, parameters = self.dialect.reading(["VARCHAR"] * len(self.dialect.names))
@@ -77,13 +83,16 @@ class TextTable(Table):
         return name not in self.blank
 
     def jobs(self, wanted: Wanted, alone: bool) -> list[Callable[[], Any]]:
+        self.folder = Folder()
         cores = min(current().workers or usable_cores(), _MOST_THREADS) if alone else 1
         threads = max(1, min(cores, 12 * BLOCK_BYTES // self.bytes_per_thread))
         self.bytes_per_job = threads * self.bytes_per_thread + 4 * BLOCK_BYTES
         return [partial(self._stage, wanted, threads)]
 
     def batches(self, wanted: Wanted, done: list[Any] | None) -> Batches:
-        runs, types = done[0] if done else self._parse(self.folder.path / "sample", wanted, 1)
+        if not done:
+            (sample := self.folder.path / "sample").write_text("".join(self._sample()), "utf-8")
+        runs, types = done[0] if done else self._parse(sample, wanted, 1)
         staged = _StagedText(self.source, self.folder, types, [wanted.names], runs)
         if done is None and self.sampled_share < 1:
             rows = int(staged.edges[-1])

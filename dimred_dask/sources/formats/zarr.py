@@ -1,43 +1,71 @@
-"""Zarr, versions 2 and 3. The library reads the metadata, and the chunks of unusual codecs."""
+"""Zarr, versions 2 and 3. `zarr` reads the metadata, and one of three readers the chunks.
+
+| chunks | read by |
+| --- | --- |
+| in shards or small, on a disk, with plain codecs and no CRC | `zarrs` |
+| other plain ones, each in a file or object of its own | numcodecs, with no event loop |
+| the rest | `zarr` |
+"""
 
 import base64
+import json
+import re
 import struct
-import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
 from functools import cache
+from itertools import compress
 from math import prod
 from typing import Any
 
 import numpy as np
 import zarr
+from zarr.core.sync import collect_aiterator, sync
 from zarr.storage import LocalStore, MemoryStore
 
 from dimred_dask.engine.data.matrix import Matrix
 from dimred_dask.errors import InputError
-from dimred_dask.sources.files import Source, is_web, members
-from dimred_dask.sources.ndarrays.arrays import as_matrix, read_tree
-from dimred_dask.sources.ndarrays.chunked import Chunked, Index, Place
-from dimred_dask.sources.ndarrays.codecs import COMPRESSORS, decode
-from dimred_dask.sources.ndarrays.cube import Box, Cube, plain, plain_dtype
-from dimred_dask.sources.ndarrays.tree import Node, Tree
+from dimred_dask.sources.files import Source, below, folders_above, is_web, missing
+from dimred_dask.sources.formats.anndata import read_anndata_or_arrays
+from dimred_dask.sources.ndarrays.arrays import as_matrix
+from dimred_dask.sources.ndarrays.chunked import (
+    Chunked,
+    Index,
+    Place,
+    Unpacked,
+    pieces_of,
+    stage,
+)
+from dimred_dask.sources.ndarrays.codecs import COMPRESSORS
+from dimred_dask.sources.ndarrays.cube import Box, Cube, plain, plain_dtype, shape_of, size
+from dimred_dask.sources.ndarrays.raw import REQUESTS_AT_ONCE
+from dimred_dask.sources.ndarrays.tree import Node, Tree, join
 from dimred_dask.sources.parts import Part, Request, Side
-from dimred_dask.store.locations import Location, locate
+from dimred_dask.store.locations import locate
+from dimred_dask.store.secrets import redact
 
-_NO_CHUNK = 2**64 - 1
+_METADATA = {2: ".zarray", 3: "zarr.json"}
+_SMALL_CHUNK_BYTES = 256 << 10
+_MOST_PROBES = 1000
+"""A web server is asked for each chunk of an array that has no more than this."""
 
 
 class ZarrTree(Tree):
     def __init__(self, source: Source) -> None:
-        self.source = source
+        self.source, self.members = replace(source, members=()), source.members  # cubes travel
+        is_new = any(entry.name == _METADATA[3] for entry in self.members)
+        # Unless it is told the format, zarr warns of a store that has the metadata of both.
+        options: Any = {"mode": "r", "zarr_format": 3 if is_new else 2}
         # Consolidated metadata goes stale when an array grows, but a web server lists nothing.
         consolidated = None if is_web(str(source)) else False
         store = source.location.zarr_store()
-        with warnings.catch_warnings(action="ignore"):
-            try:
-                self.root: Any = zarr.open_array(store, mode="r")
-            except (ValueError, FileNotFoundError):
-                self.root = zarr.open_group(store, mode="r", use_consolidated=consolidated)
-        self._get = cache(self._open)
+        try:
+            self.root: Any = zarr.open_array(store, **options)
+        except (ValueError, FileNotFoundError):
+            self.root = zarr.open_group(store, use_consolidated=consolidated, **options)
+        self._get, self._inventory = cache(self._open), cache(self._take_inventory)
 
     def node(self, name: str) -> Node | None:
         if (found := self._get(name)) is None:
@@ -63,27 +91,67 @@ class ZarrTree(Tree):
     def arrays(self) -> list[str]:
         if isinstance(self.root, zarr.Array):
             return [""]
-        with warnings.catch_warnings(action="ignore"):
+        if is_web(str(self.source)):
             found = self.root.members(max_depth=None)
-        return [name for name, node in found if isinstance(node, zarr.Array)]
+            return [name for name, node in found if isinstance(node, zarr.Array)]
+        paths = (entry.name.rpartition("/") for entry in self.members)
+        return [
+            name
+            for name, _, leaf in paths
+            if leaf == _METADATA[self.root.metadata.zarr_format]
+            and isinstance(self._get(name), zarr.Array)
+            and all(self._get(group) is not None for group in folders_above(name))
+        ]
 
     def cube(self, name: str) -> Cube:
-        return _cube(self.source, self._get(name))
+        return _cube(self.source, self._get(name), self._inventory(name))
 
     def absent_chunks(self, name: str) -> int:
+        return self._inventory(name).absent
+
+    def _take_inventory(self, name: str) -> "Inventory":
         array = self._get(name)
-        if is_web(str(self.source)):
-            return 0
-        stored = {entry.name for entry in members(self.source.location / name)}
-        return sum(key not in stored for _, key in chunk_keys(array))
+        if not is_web(str(self.source)):
+            return Inventory(array, (entry.name for entry in below(self.members, array.path)))
+        if prod(counts := _counts(array)) > _MOST_PROBES:
+            return Inventory(array, None)
+        keys = list(map(array.metadata.encode_chunk_key, np.ndindex(counts)))
+        with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
+            found = pool.map(lambda key: _exists(array, key), keys)
+            return Inventory(array, compress(keys, found))
 
     def _open(self, name: str) -> Any:
         if not name or isinstance(self.root, zarr.Array):
             return None if name else self.root
         if {".", ".."} & set(name.split("/")):
             raise InputError(f"{name!r} is not the name of an array in {self.source}.")
-        with warnings.catch_warnings(action="ignore"):
-            return self.root.get(name)
+        return self.root.get(name)
+
+
+class Inventory:
+    """The chunks or shards that an array had when it was opened. Only the others may be filled."""
+
+    def __init__(self, array: Any, names: Iterable[str] | None) -> None:
+        """`names` are the files in the array's folder, or None if the store cannot list them."""
+        self.counts, self.unlisted = _counts(array), array if names is None else None
+        numbers = []
+        for name in names or ():
+            index = tuple(map(int, re.findall("[0-9]+", name)))[: len(self.counts)]
+            if name == array.metadata.encode_chunk_key(index):
+                with suppress(ValueError):  # a chunk that was left behind when the array shrank
+                    numbers.append(self._number(index))
+        stored = np.array(numbers, dtype=np.int64)
+        # Where each run of stored chunks starts and stops: two numbers for a whole array.
+        self.runs = np.setxor1d(stored, stored + 1, assume_unique=True)
+        self.absent = 0 if names is None else prod(self.counts) - len(stored)
+
+    def may_lack(self, index: Index) -> bool:
+        if (array := self.unlisted) is not None:  # at least it must be in sight from here
+            return _exists(array, _METADATA[array.metadata.zarr_format])
+        return not self.runs.searchsorted(self._number(index), side="right") % 2
+
+    def _number(self, index: Index) -> int:
+        return int(np.ravel_multi_index(index, self.counts)) if self.counts else 0
 
 
 class _Opened(Source):
@@ -92,117 +160,177 @@ class _Opened(Source):
     def __str__(self) -> str:
         return "The Zarr array"
 
-
-class LibraryArray(Cube):
-    def __init__(self, source: Source, array: Any) -> None:
-        self.source, self.array = source, array
-        self.shape, self.dtype, self.grain = array.shape, plain_dtype(array.dtype), array.chunks
-        self.buffers, self.copies = 3 * prod(array.chunks) * self.dtype.itemsize, 2.0
-
-    def read(self, box: Box) -> np.ndarray:
-        with self.source.explained():
-            return plain(np.asarray(self.array[box]))
+    def check_unchanged(self) -> None:
+        pass
 
 
 class DirectArray(Chunked):
-    """Chunks, or the chunks within shards, whose codecs need nothing but numcodecs."""
-
     def __init__(
-        self, source: Source, array: Any, codecs: list[str], order: Any, endian: str, shard: Any
+        self, source: Source, array: Any, inventory: Inventory, endian: str, **chain: Any
     ) -> None:
         fill = 0 if array.fill_value is None else array.fill_value
-        stored = array.dtype.newbyteorder(endian) if endian else array.dtype
-        super().__init__(source, array.shape, stored, array.chunks, codecs, order, fill)
+        stored = array.dtype.newbyteorder(endian)
+        super().__init__(source, array.shape, stored, array.chunks, fill=fill, **chain)
         self.folder, self.key = source.location / array.path, array.metadata.encode_chunk_key
-        self.shard = shard
-        self.per_shard = tuple(
-            a // b for a, b in zip(array.shards or (), array.chunks, strict=False)
+        self.inventory = inventory
+
+    def place(self, index: Index) -> Place:
+        return Place(index, self.folder / self.key(index))
+
+    def may_lack(self, index: Index) -> bool:
+        return self.inventory.may_lack(index)
+
+
+class LibraryArray(Cube):
+    def __init__(self, source: Source, array: Any, inventory: Inventory) -> None:
+        self.source, self.array, self.inventory = source, array, inventory
+        self.shape, self.dtype, self.grain = array.shape, plain_dtype(array.dtype), array.chunks
+        self.buffers, self.copies = 3 * prod(array.chunks) * self.dtype.itemsize, 2.0
+        self.stored_shape = array.shards or array.chunks
+
+    def read(self, box: Box) -> np.ndarray:
+        pieces = pieces_of(box, self.stored_shape)
+        try:
+            out = self._read(box)
+        except Exception:  # neither library says which file is at fault, so each is tried alone
+            for index, _, part in pieces:
+                with self.source.explained(f"{self._key(index)}: "):
+                    self._check_present(index)
+                    self._read(_shifted(part, box))
+            with self.source.explained():
+                out = self._read(box)
+        # Both fill a missing file in silence. Asking only where that may be saves requests.
+        with self.source.explained():
+            for index, _, part in pieces:
+                if _is_constant(np.asarray(out[part])):
+                    self._check_present(index)
+        return plain(out)
+
+    def unpacked(self, copies: list[Any]) -> Cube:
+        return Unpacked(self, copies) if self.dtype.kind in "biuf" else self
+
+    def _read(self, box: Box) -> np.ndarray:
+        if not (self.source.location.remote and self.array.shards and size(box)):
+            return np.asarray(self.array[box])
+        # zarr fetches the chunks of a shard one after another, so several threads each take some.
+        axis = int(np.argmax(np.divide(shape_of(box), self.grain)))
+        step = self.grain[axis] * -(-shape_of(box)[axis] // (REQUESTS_AT_ONCE * self.grain[axis]))
+        steps = [step if at == axis else length for at, length in enumerate(self.shape)]
+        parts = [_shifted(part, box) for _, _, part in pieces_of(box, steps)]
+        with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
+            return np.concatenate(list(pool.map(self.array.__getitem__, parts)), axis)
+
+    def _key(self, index: Index) -> str:
+        return join(self.array.path, self.array.metadata.encode_chunk_key(index))
+
+    def _check_present(self, index: Index) -> None:
+        key = self.array.metadata.encode_chunk_key(index)
+        if not self.inventory.may_lack(index) and not _exists(self.array, key):
+            where = self.array.store if isinstance(self.source, _Opened) else self.source
+            raise missing(redact(f"{where}/{self._key(index)}"))
+
+
+class ZarrsArray(LibraryArray):
+    """zarr's config would choose `zarrs` for the whole process, so its core is called directly."""
+
+    def _read(self, box: Box) -> np.ndarray:
+        from zarrs._internal import ChunkItem, CodecPipelineImpl
+
+        out = np.empty(shape_of(box), self.dtype)
+        metadata = {**self.array.metadata.to_dict(), "attributes": {}}
+        pipeline = CodecPipelineImpl(
+            json.dumps(metadata),
+            self.source.location.zarr_store(),
+            validate_checksums=True,
+            num_threads=1,  # the engine runs as many tasks as the cores and the budget allow
+            chunk_concurrent_minimum=1,
+            chunk_concurrent_maximum=1,
         )
-
-    def places(self, indices: Sequence[Index]) -> Iterator[Place | None]:
-        table_of = cache(self._shard_table)
-        for index in indices:
-            if not self.shard:
-                yield Place(self.folder / self.key(index))
-                continue
-            outer, inner = zip(*map(divmod, index, self.per_shard), strict=True)
-            file, table = table_of(outer)
-            start, length = (_NO_CHUNK, 0) if table is None else table[inner].tolist()
-            yield None if start == _NO_CHUNK else Place(file, start, start + length)
-
-    def _shard_table(self, index: Index) -> tuple[Location, np.ndarray | None]:
-        file = self.folder / self.key(index)
-        if (entry := file.stat()) is None:
-            return file, None
-        table = np.empty((*self.per_shard, 2), dtype="<u8")
-        length = table.nbytes + 4 * len(self.shard["checksums"])
-        start = 0 if self.shard["at_start"] else max(0, entry.size - length)
-        with self.source.explained(f"{file}: "):
-            content = file.read(start, start + length)
-            decode(content, self.shard["checksums"], table.reshape(-1).view(np.uint8), 8)
-        return file, table
+        items = [
+            ChunkItem(self._key(index), within, self.stored_shape, part, out.shape)
+            for index, within, part in pieces_of(box, self.stored_shape)
+        ]
+        if items:
+            pipeline.retrieve_chunks_and_apply_index(items, out)
+        return out
 
 
 def read(source: Source, request: Request) -> Part | Side:
-    return read_tree(ZarrTree(source), request)
+    return read_anndata_or_arrays(ZarrTree(source), request)
 
 
 def matrix_of(array: Any) -> Matrix:
-    store = array.store_path.store
+    store, prefix = array.store, f"{array.path}/".lstrip("/")
     if type(store) is LocalStore:
-        cube = _cube(Source(locate(store.root)), array)
+        source = Source(locate(store.root))
+        names = [entry.name for entry in (source.location / array.path).files()]
+        cube = _cube(source, array, Inventory(array, names))
     else:
-        cube = LibraryArray(_Opened(locate(".")), array)
-    matrix = as_matrix(cube, [0], "The Zarr array")
+        names = []
+        with suppress(Exception):  # stores that cannot list say so in many ways
+            names = [
+                key.removeprefix(prefix) for key in collect_aiterator(store.list_prefix(prefix))
+            ]
+        is_listed = _METADATA[array.metadata.zarr_format] in names
+        inventory = Inventory(array, names if is_listed else None)
+        cube = LibraryArray(_Opened(locate(".")), array, inventory)
+    copies: list[Unpacked] = []
+    matrix = as_matrix(cube, [0], "The Zarr array", copies)
     matrix.in_memory = isinstance(store, MemoryStore)
+    stage(copies)
     return matrix
 
 
-def _cube(source: Source, array: Any) -> Cube:
-    chain = _plain_chain(array.metadata.to_dict()) if array.dtype.kind in "biuf" else None
-    if chain is None or not array.shape:
-        return LibraryArray(source, array)
-    return DirectArray(source, array, **chain)
-
-
-def chunk_keys(array: Any) -> Iterator[tuple[Index, str]]:
-    """Each stored object that the array may have: its place among them, and its name."""
-    steps = array.shards or array.chunks
-    counts = [-(-length // max(step, 1)) for length, step in zip(array.shape, steps, strict=True)]
-    return ((index, array.metadata.encode_chunk_key(index)) for index in np.ndindex(*counts))
+def _cube(source: Source, array: Any, inventory: Inventory) -> Cube:
+    is_numbers = array.dtype.kind in "biuf" and array.shape
+    if not is_numbers or (chain := _plain_chain(array.metadata.to_dict())) is None:
+        return LibraryArray(source, array, inventory)
+    # zarrs verifies no CRC when it reads part of a chunk or shard, and pools no connections.
+    suits_zarrs = "crc32c" not in chain["codecs"] and not source.location.remote
+    if array.shards:
+        return (ZarrsArray if suits_zarrs else LibraryArray)(source, array, inventory)
+    is_small = prod(array.chunks) * array.dtype.itemsize <= _SMALL_CHUNK_BYTES
+    if suits_zarrs and is_small and prod(inventory.counts) > 1 and array.fill_value is not None:
+        return ZarrsArray(source, array, inventory)
+    return DirectArray(source, array, inventory, **chain)
 
 
 def _plain_chain(metadata: dict[str, Any]) -> dict[str, Any] | None:
-    """What `DirectArray` needs to know of the codecs, or None if they are for the library."""
+    """What `DirectArray` needs to know of the chunks' codecs, or None if they are unusual."""
     if metadata["zarr_format"] == 2:
         codecs = [metadata["compressor"]["id"]] if metadata["compressor"] else []
         if metadata["filters"] or not set(codecs) <= set(COMPRESSORS):
             return None
         order: Any = range(len(metadata["shape"]))[:: -1 if metadata["order"] == "F" else 1]
-        return {"codecs": codecs, "order": order, "endian": "", "shard": None}
-    chain, shard = _steps(metadata["codecs"]), None
+        return {"codecs": codecs, "order": order, "endian": "|"}
     if metadata.get("storage_transformers") or metadata["chunk_grid"]["name"] != "regular":
         return None
-    if [name for name, _ in chain] == ["sharding_indexed"]:
-        settings = chain[0][1]
-        (first, how), *checksums = _steps(settings["index_codecs"])
-        if (first, how.get("endian")) != ("bytes", "little") or checksums not in (
-            [],
-            [("crc32c", {})],
-        ):
-            return None
-        at_start = settings.get("index_location") == "start"
-        shard = {"checksums": [name for name, _ in checksums], "at_start": at_start}
-        chain = _steps(settings["codecs"])
-    order = chain.pop(0)[1]["order"] if chain[0][0] == "transpose" else None
-    (first, how), *rest = chain
-    codecs = [name for name, _ in reversed(rest)]
+    chain = list(metadata["codecs"])
+    if [codec["name"] for codec in chain] == ["sharding_indexed"]:
+        chain = list(chain[0]["configuration"]["codecs"])
+    order = chain.pop(0)["configuration"]["order"] if chain[0]["name"] == "transpose" else None
+    codecs = [codec["name"] for codec in reversed(chain[1:])]
     compressor = codecs[codecs[:1] == ["crc32c"] :]
-    if first != "bytes" or len(compressor) > 1 or not set(compressor) <= set(COMPRESSORS):
+    if chain[0]["name"] != "bytes" or len(compressor) > 1 or not {*compressor} <= {*COMPRESSORS}:
         return None
-    endian = ">" if how.get("endian") == "big" else "<"
-    return {"codecs": codecs, "order": order, "endian": endian, "shard": shard}
+    endian = ">" if chain[0].get("configuration", {}).get("endian") == "big" else "<"
+    return {"codecs": codecs, "order": order, "endian": endian}
 
 
-def _steps(codecs: Sequence[dict[str, Any]]) -> list[tuple[str, dict[str, Any]]]:
-    return [(codec["name"], codec.get("configuration", {})) for codec in codecs]
+def _counts(array: Any) -> Index:
+    steps = array.shards or array.chunks
+    return tuple(-(-length // max(n, 1)) for length, n in zip(array.shape, steps, strict=True))
+
+
+def _exists(array: Any, key: str) -> bool:
+    return bool(sync((array.store_path / key).exists()))
+
+
+def _shifted(part: Box, box: Box) -> Box:
+    """A part of `box`, by the array's own positions."""
+    return tuple(slice(a.start + b.start, a.stop + b.start) for a, b in zip(part, box, strict=True))
+
+
+def _is_constant(values: np.ndarray) -> bool:
+    first = values.flat[0]
+    return bool(first != first or (first == values.flat[-1] and (values == first).all()))

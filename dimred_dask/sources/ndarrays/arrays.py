@@ -9,7 +9,7 @@ from dimred_dask.engine.data.dataset import LARGEST_BLOCK_BYTES, Column
 from dimred_dask.errors import InputError
 from dimred_dask.sources.layout import Grid, Layout, some
 from dimred_dask.sources.ndarrays.cube import Cube, Flattened
-from dimred_dask.sources.ndarrays.tree import Node, Tree
+from dimred_dask.sources.ndarrays.tree import Tree
 from dimred_dask.sources.ndarrays.variables import Variable, chosen_name
 from dimred_dask.sources.parts import Part, Request, Side
 from dimred_dask.sources.ranges import within
@@ -20,25 +20,21 @@ _LATITUDES = ("lat", "latitude", "nav_lat", "lats", "xlat")
 
 
 def read_tree(tree: Tree, request: Request) -> Part | Side:
-    if _is_anndata(tree):
-        from dimred_dask.sources.formats import anndata
-
-        return anndata.read(tree, request)
     array = Variable(tree, chosen_name(tree, request))
     if request.side:
         grid = array.grid(range(len(array.shape))) if array.node.dims else None
-        return Side(array.column(request), prod(array.shape), grid)
+        return Side(array.column(), prod(array.shape), grid, tree.copies)
     return _part(array, request)
 
 
-def as_matrix(cube: Cube, sample_axes: list[int], name: str, fill: bool = True) -> Flattened:
+def as_matrix(cube: Cube, sample_axes: list[int], name: str, copies: list[Any]) -> Flattened:
     if cube.dtype.kind not in "biuf":
         kind = "text" if cube.dtype.kind == "O" else cube.dtype
         raise InputError(f"{name} holds {kind} values, and features must be real numbers.")
     matrix = Flattened(cube, sample_axes)
     tall = matrix.row_edges is not None and np.diff(matrix.row_edges).max(initial=0) > _TALLEST
     if tall or matrix.grain_bytes > LARGEST_BLOCK_BYTES or cube.buffers > 2 * LARGEST_BLOCK_BYTES:
-        return Flattened(cube.unpacked(fill), sample_axes)
+        return Flattened(cube.unpacked(copies), sample_axes)
     return matrix
 
 
@@ -46,10 +42,8 @@ def _part(array: Variable, request: Request) -> Part:
     axes = _sample_axes(array, request)
     samples = array.grid(axes)
     features = array.grid([axis for axis in range(len(array.shape)) if axis not in axes])
-    matrix = as_matrix(array.cube(), axes, str(array), not request.metadata_only)
-    rows = {
-        role: _per_row(array, name, samples, role, request) for role, name in request.roles.items()
-    }
+    matrix = as_matrix(array.cube(), axes, str(array), array.tree.copies)
+    rows = {role: _per_row(array, name, samples, role) for role, name in request.roles.items()}
     timeline = samples.coordinates.get(samples.dims[0]) if len(axes) == 1 else None
     own_ids = timeline is not None and request.options.ids is None
     if timeline is not None and own_ids:
@@ -77,6 +71,7 @@ def _part(array: Variable, request: Request) -> Part:
         kept,
         {"variable": array.name, "sample_axes": axes, "axes": len(array.shape)},
         absent_chunks=0 if request.metadata_only else array.tree.absent_chunks(array.name),
+        copies=array.tree.copies,
     )
 
 
@@ -110,15 +105,15 @@ def _needed(array: Variable, name: str, key: str) -> Variable:
     raise InputError(f"input.{key}: {array.tree.source} has no array {name!r}. {hint}")
 
 
-def _per_row(array: Variable, name: str, samples: Grid, role: str, request: Request) -> Column:
+def _per_row(array: Variable, name: str, samples: Grid, role: str) -> Column:
     found = _needed(array, name, role)
     dims, rows = found.over(samples), prod(samples.shape)
     if dims and len(dims) == len(samples.dims):
-        return found.column(request, [dims.index(dim) for dim in samples.dims])
+        return found.column([dims.index(dim) for dim in samples.dims])
     if dims:
         return samples.spread(found.values(), dims)
     if found.shape in ((rows,), (rows, 1)):
-        return found.column(request)
+        return found.column()
     raise InputError(f"input.{role}: {found} has the shape {found.shape}; the rows are {samples}.")
 
 
@@ -178,14 +173,3 @@ def _cropped(grid: Grid, keep: np.ndarray) -> Grid | None:
         return None
     coordinates = {d: values[along[grid.dims.index(d)]] for d, values in grid.coordinates.items()}
     return Grid(grid.dims, shape, coordinates)
-
-
-def _is_anndata(tree: Tree) -> bool:
-    """Before version 0.8, AnnData marked its tables but not the root."""
-    root = tree.node("") or Node()
-    if root.shape is not None:
-        return False
-    if root.attributes.get("encoding-type") in ("anndata", "csr_matrix", "csc_matrix"):
-        return True
-    frames = (tree.node(name) for name in ("obs", "var"))
-    return all(node and node.attributes.get("encoding-type") == "dataframe" for node in frames)

@@ -8,7 +8,8 @@ from contextlib import suppress
 from functools import partial
 from itertools import product
 from math import prod
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from dimred_dask.engine.data.matrix import regular_overlaps
 from dimred_dask.engine.execute.scratch import Folder, check_visible
 from dimred_dask.engine.resources import host_memory
 from dimred_dask.numerics.blocks.tiles import copy_tile
-from dimred_dask.sources.files import Source
+from dimred_dask.sources.files import Source, missing
 from dimred_dask.sources.ndarrays.cube import Box, Cube, plain, plain_dtype, shape_of
 from dimred_dask.sources.ndarrays.raw import REQUESTS_AT_ONCE, SLAB_BYTES, as_bytes, read_box
 from dimred_dask.sources.staging import run_all
@@ -25,10 +26,13 @@ from dimred_dask.store.disk import uncache
 from dimred_dask.store.locations import Location, locate
 
 Index = tuple[int, ...]
+Piece = tuple[Index, Box, Box]
+"""A chunk, the part of it that is wanted, and where that goes."""
 _SHORTEST_RUN = {False: 4 << 10, True: 256 << 10}  # by whether the file is remote
 
 
 class Place(NamedTuple):
+    chunk: Index
     file: Location
     start: int = 0
     stop: int | None = None
@@ -63,83 +67,60 @@ class Chunked(Cube):
         self.copies = remote + (self.dtype != stored)
 
     @abstractmethod
-    def places(self, indices: Sequence[Index]) -> Iterator[Place | None]:
-        """Where each chunk is. If there is no place, or no such file, the chunk is absent."""
+    def place(self, index: Index) -> Place | None:
+        """None if the chunk was never written."""
+
+    def may_lack(self, index: Index) -> bool:
+        """Whether the chunk stands for the fill value if its file is not there."""
+        return False
+
+    def check_absent(self, place: Place | None) -> None:
+        if place and not self.may_lack(place.chunk):
+            raise missing(place.file)
 
     def read(self, box: Box) -> np.ndarray:
         out = np.empty(self._as_stored(shape_of(box)), self.stored)
-        cuts = map(regular_overlaps, self.chunks, box)
-        pieces = [tuple(zip(*piece, strict=True)) for piece in product(*cuts)]
+        pieces = pieces_of(box, self.chunks)
+        places = [self.place(index) for index, _, _ in pieces]
+        parts = [(self._as_stored(a), out[self._as_stored(b)]) for _, a, b in pieces]
         with self.source.explained():
-            places = list(self.places([index for index, _, _ in pieces]))
-            parts = [(self._as_stored(a), out[self._as_stored(b)]) for _, a, b in pieces]
             (self._decode if self.codecs else self._copy)(places, parts)
-            if not self.source.location.remote:
+            if self.source.entry and not self.source.location.remote:
                 self.source.check_unchanged()
         return plain(out).transpose(np.argsort(self.order))
 
-    def unpacked(self, fill: bool) -> Cube:
-        if not self.codecs:
-            return self
-        from dimred_dask.sources.ndarrays.codecs import can_stream
-
-        copy = _Unpacked(self)
-        streamed = self.chunk_bytes > BLOCK_BYTES and can_stream(self.codecs)
-        if fill:
-            jobs = [partial(self._unpack, at, copy, streamed) for at in np.ndindex(self.counts)]
-            run_all(jobs, 6 * SLAB_BYTES if streamed else self.buffers)
-        return copy
+    def unpacked(self, copies: list[Any]) -> Cube:
+        return Unpacked(self, copies) if self.codecs else self
 
     def _copy(self, places: list[Place | None], parts: list[tuple[Box, np.ndarray]]) -> None:
         for place, (within, target) in zip(places, parts, strict=True):
-            if place is None or (self.source.entry is None and place.file.stat() is None):
-                target[...] = self.fill
-            else:
-                try:
+            try:
+                if place:
                     read_box(place.file, place.start, self._as_stored(self.chunks), within, target)
-                except EOFError as error:
+                    continue
+            except (EOFError, FileNotFoundError) as error:
+                if place and place.file.stat():
                     raise self.source.damaged(f"{place.file}: {error}") from error
+            self.check_absent(place)
+            target[...] = self.fill
 
     def _decode(self, places: list[Place | None], parts: list[tuple[Box, np.ndarray]]) -> None:
         from dimred_dask.sources.ndarrays.codecs import decode
 
-        shape, spare = self._as_stored(self.chunks), None
+        shape = self._as_stored(self.chunks)
         contents = _fetch(places, prod(self.counts))
         for place, content, (within, target) in zip(places, contents, parts, strict=True):
-            if place is None or (content is None and self.source.entry is None):
+            if place is None or content is None:
+                self.check_absent(place)
                 target[...] = self.fill
                 continue
             direct = target.shape == shape and target.flags.c_contiguous
-            if not direct and spare is None:
-                spare = np.empty(shape, self.stored)
-            chunk = target if direct or spare is None else spare
-            try:
+            chunk = target if direct else np.empty(shape, self.stored)
+            with self.source.explained(f"{place.file}, byte {place.start}: "):
                 decode(content, self.codecs, as_bytes(chunk), self.stored.itemsize)
-            except MemoryError:
-                raise
-            except Exception as error:
-                raise self.source.damaged(f"{place.file}, byte {place.start}: {error}") from error
             if not direct:
                 copy_tile(chunk[within], target)
-
-    def _unpack(self, index: Index, copy: "_Unpacked", streamed: bool) -> None:
-        from dimred_dask.sources.ndarrays.codecs import stream
-
-        check_visible(copy.folder.path)
-        with self.source.explained():
-            (place,) = self.places([index])
-            if place is None or (entry := place.file.stat()) is None:
-                return
-            if streamed:
-                pieces = stream(place.file, place.start, place.stop or entry.size, self.codecs)
-            else:
-                chunk = np.empty(self._as_stored(self.chunks), self.stored)
-                self._decode([place], [(tuple(slice(0, n) for n in chunk.shape), chunk)])
-                pieces = iter([as_bytes(chunk)])
-            with open(str(copy.file(index)), "wb") as file:
-                file.writelines(pieces)
-                if file.tell() != self.chunk_bytes:
-                    raise EOFError(f"{place.file} does not hold a whole chunk")
+            del chunk  # before the next is allocated
 
     def _as_stored(self, per_axis: Sequence[Any]) -> tuple[Any, ...]:
         return tuple(per_axis[axis] for axis in self.order)
@@ -173,23 +154,74 @@ class Contiguous(Chunked):
         if source.entry and source.entry.size < needed:
             raise source.damaged(f"it has {source.entry.size:,} of {needed:,} bytes")
 
-    def places(self, indices: Sequence[Index]) -> Iterator[Place]:
-        return (Place(self.source.location, self.offset) for _ in indices)
+    def place(self, index: Index) -> Place:
+        return Place(index, self.source.location, self.offset)
 
 
-class _Unpacked(Chunked):
-    """Each chunk decoded into a scratch file."""
+class Unpacked(Chunked):
+    """Each chunk of a cube decoded into a scratch file. It can be read once it has been staged."""
 
-    def __init__(self, of: Chunked) -> None:
-        super().__init__(of.source, of.shape, of.stored, of.chunks, (), of.order, of.fill)
-        self.folder, self.grain = Folder(), self._fine_grain(remote=False)
+    folder: Folder
+    written: np.ndarray
 
-    def file(self, index: Index) -> Location:
-        return locate(self.folder.path / ".".join(map(str, index)))
+    def __init__(self, of: Cube, copies: list[Any]) -> None:
+        from dimred_dask.sources.ndarrays.codecs import can_stream
 
-    def places(self, indices: Sequence[Index]) -> Iterator[Place | None]:
+        if isinstance(of, Chunked):
+            super().__init__(of.source, of.shape, of.stored, of.chunks, (), of.order, of.fill)
+            self.streamed = self.chunk_bytes > BLOCK_BYTES and can_stream(of.codecs)
+        else:
+            super().__init__(of.source, of.shape, of.dtype, of.grain)
+            self.streamed = False
+        self.of: Any = of
+        self.grain = self._fine_grain(remote=False)
+        self.job_bytes = 6 * SLAB_BYTES if self.streamed else of.buffers + self.chunk_bytes
+        copies.append(self)
+
+    def place(self, index: Index) -> Place | None:
         check_visible(self.folder.path)
-        return (Place(file) if file.stat() else None for file in map(self.file, indices))
+        return Place(index, locate(self._path(index))) if self.written[index] else None
+
+    def write(self, index: Index) -> bool:
+        """False if the chunk is absent."""
+        from dimred_dask.sources.ndarrays.codecs import stream
+
+        check_visible(self.folder.path)
+        with self.source.explained():
+            if isinstance(self.of, Chunked):
+                if (place := self.of.place(index)) is None or (entry := place.file.stat()) is None:
+                    self.of.check_absent(place)
+                    return False
+                extent = place.file, place.start, place.stop or entry.size
+            pieces: Any = stream(*extent, self.of.codecs) if self.streamed else [self._whole(index)]
+            with open(self._path(index), "wb") as file:
+                file.writelines(pieces)
+                if file.tell() != self.chunk_bytes:
+                    raise EOFError(f"{extent[0]} does not hold a whole chunk")
+        return True
+
+    def _whole(self, index: Index) -> np.ndarray:
+        sizes = zip(index, self.chunks, self.shape, strict=True)
+        values = self.of.read(tuple(slice(at * n, min(at * n + n, end)) for at, n, end in sizes))
+        if values.shape != self.chunks:
+            values = np.pad(values, [(0, n) for n in np.subtract(self.chunks, values.shape)])
+        return as_bytes(np.ascontiguousarray(values.transpose(self.order), self.stored))
+
+    def _path(self, index: Index) -> Path:
+        return self.folder.path / ".".join(map(str, index))
+
+
+def stage(copies: Sequence[Unpacked]) -> None:
+    """It makes scratch folders and runs a pass, so it is never called from a task."""
+    for copy in copies:
+        copy.folder = Folder()
+        jobs = [partial(copy.write, index) for index in np.ndindex(copy.counts)]
+        copy.written = np.reshape(run_all(jobs, copy.job_bytes), copy.counts)
+
+
+def pieces_of(box: Box, chunks: Sequence[int]) -> list[Piece]:
+    cuts = product(*map(regular_overlaps, chunks, box))
+    return cast(list[Piece], [tuple(zip(*piece, strict=True)) or ((), (), ()) for piece in cuts])
 
 
 def _fetch(places: list[Place | None], chunks: int) -> Iterator[Any]:

@@ -60,26 +60,10 @@ def stream(file: Location, start: int, stop: int, codecs: Sequence[str]) -> Iter
     else:
         import pyarrow as pa
 
-        source = pa.PythonFile(_Window(file, start, stop), "r")
-        with pa.CompressedInputStream(source, "zstd" if codecs[-1] == "zstd" else "gzip") as plain:
+        with file.open() as stored:
+            source = pa.PythonFile(stored, "r").get_stream(start, stop - start)
+            plain = pa.CompressedInputStream(source, "zstd" if codecs[-1] == "zstd" else "gzip")
             yield from iter(lambda: plain.read(SLAB_BYTES), b"")
-
-
-class _Window:
-    """Part of a file, as much of a file as Arrow needs."""
-
-    closed = False
-
-    def __init__(self, file: Location, start: int, stop: int) -> None:
-        self.pieces, self.rest = _pieces(file, start, stop), memoryview(b"")
-
-    def read(self, count: int) -> bytes:
-        self.rest = self.rest or memoryview(next(self.pieces, b""))
-        taken, self.rest = self.rest[:count], self.rest[count:]
-        return bytes(taken)
-
-    def close(self) -> None:
-        self.closed = True
 
 
 def _decompress(name: str, content: Any, out: np.ndarray | None) -> Any:

@@ -42,8 +42,8 @@ class Decoded(Cube):
                 np.copyto(values, np.nan, where=gap)
         return values
 
-    def unpacked(self, fill: bool) -> Cube:
-        return Decoded(self.cube.unpacked(fill), self.attributes)
+    def unpacked(self, copies: list[Any]) -> Cube:
+        return Decoded(self.cube.unpacked(copies), self.attributes)
 
 
 def decoded(cube: Cube, attributes: dict[str, Any]) -> Cube:

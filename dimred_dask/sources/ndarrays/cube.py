@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from math import prod
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -36,8 +36,8 @@ class Cube(ABC):
     def whole(self) -> np.ndarray:
         return self.read(tuple(slice(0, length) for length in self.shape))
 
-    def unpacked(self, fill: bool) -> "Cube":
-        """A cube with a fine grain, on scratch, if there is a way. Without `fill`, it is empty."""
+    def unpacked(self, copies: list[Any]) -> "Cube":
+        """A cube with a fine grain, if there is a way. What must be staged joins `copies`."""
         return self
 
 
@@ -98,9 +98,10 @@ class CubeColumn:
         return self.matrix.read(rows)[:, 0].astype(self.dtype, copy=False)
 
 
-def sliceable(cube: Cube, fill: bool) -> Cube:
+def sliceable(cube: Cube, copies: list[Any]) -> Cube:
     """For reading in blocks that end anywhere, each of which would decode a large chunk afresh."""
-    return cube.unpacked(fill) if prod(cube.grain) * cube.dtype.itemsize > BLOCK_BYTES else cube
+    is_large = prod(cube.grain) * cube.dtype.itemsize > BLOCK_BYTES
+    return cube.unpacked(copies) if is_large else cube
 
 
 def shape_of(box: Box) -> tuple[int, ...]:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,11 @@ class Tree(ABC):
     """It lives only while the file is being opened. The root's name is the empty text."""
 
     source: Source
+
+    @cached_property
+    def copies(self) -> list[Any]:
+        """The arrays that have been found to need a copy on scratch."""
+        return []
 
     @abstractmethod
     def node(self, name: str) -> Node | None: ...

@@ -40,10 +40,10 @@ class Variable:
         timed = values.dtype.kind in "iuf" and is_time(self.node.attributes)
         return as_times(values, self.node.attributes) if timed else values
 
-    def column(self, request: Request, axes: list[int] | None = None) -> Column:
+    def column(self, axes: list[int] | None = None) -> Column:
         if is_time(self.node.attributes):
             return self.values().transpose(axes).ravel()
-        return CubeColumn(sliceable(self.cube(), not request.metadata_only), axes)
+        return CubeColumn(sliceable(self.cube(), self.tree.copies), axes)
 
     def beside(self, name: str) -> "Variable | None":
         """An array in the same group, or else from the root."""

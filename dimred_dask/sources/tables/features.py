@@ -1,13 +1,15 @@
 """Which columns of a table are features, and which name its rows."""
 
 import logging
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import islice
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from dimred_dask.engine.data.dataset import Column
 from dimred_dask.engine.data.matrix import InMemory, between, grouped_edges
 from dimred_dask.errors import InputError
 from dimred_dask.sources.layout import Layout, positions_of, some
@@ -15,12 +17,15 @@ from dimred_dask.sources.parts import Part, Request, Side
 from dimred_dask.sources.ranges import within
 from dimred_dask.sources.staging import room_for, run_all
 from dimred_dask.sources.tables.counters import counters_and_dates
-from dimred_dask.sources.tables.table import Batches, Table, Wanted, is_number, is_vector
-from dimred_dask.sources.tables.values import (
-    ScalarColumns,
-    TableColumn,
-    VectorColumn,
+from dimred_dask.sources.tables.table import (
+    Batches,
+    Table,
+    Wanted,
+    each_table,
+    is_number,
+    is_vector,
 )
+from dimred_dask.sources.tables.values import ScalarColumns, TableColumn, VectorColumn, first_length
 
 log = logging.getLogger("dimred_dask")
 _ROWS_AT_ONCE = 1 << 18
@@ -44,8 +49,9 @@ def as_parts(tables: Sequence[Table], request: Request) -> list[Part]:
     row_names = None if request.options.ids is not None else _row_names(filled, named, request)
     sides = dict.fromkeys([*roles.values(), *request.ranges, *_listed(row_names)])
     wanted = Wanted([*numbers], [n for n in sides if n not in numbers], roles.get("ids", row_names))
-    for table in filled:
-        _check_columns(table, first, wanted, request, by_default=bool(optional))
+    for at, table in enumerate(filled):
+        if not at or table.types is not first.types or table.row_names != first.row_names:
+            _check_columns(table, first, wanted, request, by_default=bool(optional))
     loaded = _load(filled, wanted, request)
     idle = counters_and_dates(loaded, {*optional, *_listed(row_names)} - {*named}, request)
     marked = {*idle, *first.row_names, request.fitted("row_names")}
@@ -53,7 +59,8 @@ def as_parts(tables: Sequence[Table], request: Request) -> list[Part]:
         roles = {**roles, "ids": row_names}
     features = [name for name in dict.fromkeys([*optional, *named]) if name not in idle]
     _report(first, features, roles, request)
-    parts = {each.source: _part(each, vector, features, roles, idle, request) for each in loaded}
+    made = _parts(loaded, vector, features, roles, idle, request)
+    parts = {batches.source: part for batches, part in zip(loaded, made, strict=True)}
     return [parts.get(table.source) or empty[table.source] for table in tables]
 
 
@@ -170,39 +177,53 @@ def _report(table: Table, features: list[str], roles: dict[str, str], request: R
         log.info(f"Features: {some(features, 30)}." + f" Not used: {some(left, 30)}." * bool(left))
 
 
-def _part(
-    batches: Batches,
+def _parts(
+    loaded: Sequence[Batches],
     vector: str | None,
     features: list[str],
     roles: dict[str, str],
     whole: set[str],
     request: Request,
-) -> Part:
+) -> Iterator[Part]:
     found = {"variable": vector, "row_names": None if request.options.ids else roles.get("ids")}
-    if vector:
-        missing = request.options.missing or (request.model and request.model.missing)
-        matrix: VectorColumn | ScalarColumns = VectorColumn(
-            batches, vector, missing in ("drop", "mean")
+    missing = request.options.missing or (request.model and request.model.missing)
+    named = Layout(len(features), np.array(features, dtype=object))
+    widths: list[Any] = [
+        vector and getattr(batches.types[vector], "list_size", 0) for batches in loaded
+    ]
+    if vector and not all(widths):
+        widths = each_table(partial(first_length, vector), loaded, "measure lists")
+    kept = [None] * len(loaded)
+    if request.ranges and not request.metadata_only:
+        kept = each_table(partial(_in_range, request.ranges), loaded, "find rows in range")
+    for batches, width, keep in zip(loaded, widths, kept, strict=True):
+        rows: dict[str, Column] = {
+            role: TableColumn(
+                batches, name, np.dtype(np.int64) if name in whole else None, role == "ids"
+            )
+            for role, name in roles.items()
+        }
+        yield Part(
+            str(batches.source),
+            VectorColumn(batches, vector, width, missing in ("drop", "mean"))
+            if vector
+            else ScalarColumns(batches, features),
+            Layout(width) if vector else named,
+            rows,
+            in_range=keep,
+            options=found,
+            is_table=not vector,
+            estimated=keep is None and (batches.estimated or bool(request.ranges)),
         )
-        layout = Layout(matrix.shape[1])
-    else:
-        matrix = ScalarColumns(batches, features)
-        layout = Layout(len(features), np.array(features, dtype=object))
-    rows = {
-        role: TableColumn(
-            batches, name, np.dtype(np.int64) if name in whole else None, role == "ids"
-        )
-        for role, name in roles.items()
-    }
-    part = Part(str(batches.source), matrix, layout, dict(rows), options=found, is_table=not vector)
-    if request.metadata_only or not request.ranges:
-        return replace(part, estimated=batches.estimated or bool(request.ranges))
-    keep = np.ones(matrix.shape[0], dtype=bool)
-    for name, bounds in request.ranges.items():
+
+
+def _in_range(ranges: dict[str, tuple[Any, Any]], batches: Batches) -> np.ndarray:
+    keep = np.ones(batches.edges[-1], dtype=bool)
+    for name, bounds in ranges.items():
         column = TableColumn(batches, name)
         for span in between(grouped_edges(batches.edges, len(keep), _ROWS_AT_ONCE)):
             keep[span] &= within(column[span], bounds, name)
-    return replace(part, in_range=keep)
+    return keep
 
 
 def _listed(name: str | None) -> list[str]:

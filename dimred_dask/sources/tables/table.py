@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from dimred_dask.engine.execute.reduce import map_each
 from dimred_dask.engine.execute.scratch import Folder, check_visible
 from dimred_dask.sources.files import Source
+from dimred_dask.sources.staging import room_for
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,7 @@ class Table(ABC):
     """Columns that the file marks as an index."""
     is_empty: bool
     bytes_per_job: int
+    bytes_to_open: int = 0
 
     @abstractmethod
     def jobs(self, wanted: Wanted, alone: bool) -> list[Callable[[], Any]]:
@@ -122,6 +125,14 @@ class Staged(Batches):
     def _places(self) -> dict[str, tuple[int, int]]:
         panels = enumerate(self.stored_panels)
         return {name: (at, field) for at, panel in panels for field, name in enumerate(panel)}
+
+
+def each_table(
+    function: Callable[[Batches], Any], loaded: Sequence[Batches], title: str
+) -> list[Any]:
+    """A pass in which each task reads a few columns of its files."""
+    at_once = room_for(len(loaded), loaded[0].buffers) if len(loaded) > 1 else None
+    return map_each(function, loaded, title=title, at_once=at_once)
 
 
 def write_run(folder: Path, run: int, panel: int, batches: Iterable[pa.RecordBatch]) -> list[int]:

@@ -11,7 +11,6 @@ from dimred_dask.sources.tables.table import Batches, is_number
 
 _PLAIN = ("i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8")
 _DTYPES = {pa.from_numpy_dtype(dtype).id: dtype for dtype in map(np.dtype, _PLAIN)}
-_FEW_COLUMNS = 16
 
 
 class _TableMatrix(Matrix):
@@ -31,23 +30,12 @@ class ScalarColumns(_TableMatrix):
         self.names = names
         dtypes = {_number_dtype(batches.types[name], name in batches.nullable) for name in names}
         super().__init__(batches, len(names), np.result_type(*dtypes or [np.float64]))
-        self.are_floats = {batches.types[name] for name in names} in (
-            {pa.float32()},
-            {pa.float64()},
-        )
 
     def read(self, rows: slice, columns: slice = ALL) -> np.ndarray:
         places = {name: place for place, name in enumerate(self.names[columns])}
         out = np.empty((len(range(self.shape[0])[rows]), len(places)), self.dtype, order="F")
         for at, batch in pieces(self.batches, rows, list(places)):
-            names = [name for name in batch.schema.names if name in places]
-            if self.are_floats and len(names) > _FEW_COLUMNS:  # one call, without the GIL
-                values = batch.select(names).to_tensor(null_to_nan=True, row_major=False).to_numpy()
-                if values.shape == out.shape and names == list(places):
-                    return values
-                out[at, [places[name] for name in names]] = values
-                continue
-            for name in names:
+            for name in filter(places.__contains__, batch.schema.names):
                 numbers = _fitting(as_numbers(batch.column(name)), self.dtype, self.batches, name)
                 out[at, places[name]] = numbers
         return out
@@ -56,11 +44,10 @@ class ScalarColumns(_TableMatrix):
 class VectorColumn(_TableMatrix):
     """One column that holds a list of numbers in each row."""
 
-    def __init__(self, batches: Batches, name: str, null_is_missing: bool) -> None:
-        self.batches, self.name, kind = batches, name, batches.types[name]
+    def __init__(self, batches: Batches, name: str, width: int, null_is_missing: bool) -> None:
+        self.name, kind = name, batches.types[name]
         dtype = _number_dtype(kind.value_type, name in batches.nullable)
         self.null_is_missing = null_is_missing and dtype.kind == "f"
-        width = getattr(kind, "list_size", None) or self._first_length()
         self.column_edges = np.array([0, width])
         super().__init__(batches, width, dtype)
 
@@ -89,16 +76,14 @@ class VectorColumn(_TableMatrix):
                 out[at] = values
         return out
 
-    def _first_length(self) -> int:
-        for _, batch in pieces(self.batches, ALL, [self.name]):
-            lengths = _lengths(_storage(batch.column(self.name)))
-            for length in lengths[lengths > 0][:1]:
-                return int(length)
-        if self.batches.edges[-1]:
-            raise InputError(
-                f"{self.batches.source}: every list in {self.name!r} is null or empty."
-            )
-        return 0
+
+def first_length(name: str, batches: Batches) -> int:
+    """Of the lists in a column."""
+    for _, batch in pieces(batches, ALL, [name]):
+        lengths = _lengths(_storage(batch.column(name)))
+        for length in lengths[lengths > 0][:1]:
+            return int(length)
+    raise InputError(f"{batches.source}: every list in {name!r} is null or empty.")
 
 
 class TableColumn:
