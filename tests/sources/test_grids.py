@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from dimred_dask import PCA, InputError, open_dataset
+from dimred_dask import PCA, InputError, open_dataset, open_result, run
 from dimred_dask.engine.runtime import using
 from tests.sources.helpers import normal, ocean, read, saved, values_of, wet
 
@@ -91,6 +91,64 @@ def test_ranges_include_the_whole_of_their_last_year_or_month(tmp_path, calendar
         assert data.provenance.files[-1].stop == data.shape[0]
     with pytest.raises(InputError, match=r"No row .* lies in input\.range"):
         open_dataset(tmp_path, range={"time": [2001, 2002]})
+
+
+def timed(path, numbers, units):
+    time = xr.Variable("time", numbers, {"units": units})
+    xr.Dataset({"v": (("time", "x"), normal(len(numbers), 3))}, {"time": time}).to_netcdf(path)
+    return path
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("numbers", "units", "expected", "unit"),
+    [
+        (
+            [0, 100],
+            "nanoseconds since 2001-02-03",
+            ["2001-02-03", "2001-02-03T00:00:00.0000001"],
+            "ns",
+        ),
+        (
+            [0, 1e-7],
+            "seconds since 2001-02-03",
+            ["2001-02-03", "2001-02-03T00:00:00.0000001"],
+            "ns",
+        ),
+        (
+            [0, 1000],
+            "nanoseconds since 2001-02-03",
+            ["2001-02-03", "2001-02-03T00:00:00.000001"],
+            "us",
+        ),
+        ([36524 + 1 / 24, np.nan], "days since 1900-1-1", ["2000-01-01T01", "NaT"], "us"),
+        (
+            [17522904, 17522905],
+            "hours since 1-1-1 00:00:0.0",
+            ["2000-01-01", "2000-01-01T01"],
+            "us",
+        ),
+        ([0, 365], "days since 2300-01-01", ["2300-01-01", "2301-01-01"], "us"),
+        ([0.5, 13.5], "months since 1960-01-01", ["1960-01", "1961-02"], "us"),
+    ],
+)
+def test_times_are_in_microseconds_unless_they_need_more(tmp_path, numbers, units, expected, unit):
+    ids = open_dataset(timed(tmp_path / "x.nc", numbers, units)).ids[:]
+    np.testing.assert_array_equal(ids, np.array(expected, f"M8[{unit}]"), strict=True)
+
+
+def test_a_result_with_microseconds_takes_finer_times(tmp_path):
+    (tmp_path / "in").mkdir()
+    job = {
+        "input": {"path": str(tmp_path / "in")},
+        "steps": [{"method": "pca", "n_components": 1}],
+        "output": {"path": str(tmp_path / "out.zarr"), "if_exists": "append"},
+    }
+    for name, numbers in (("a.nc", [0, 1000, 2000]), ("b.nc", [3100, 4100])):
+        timed(tmp_path / "in" / name, numbers, "nanoseconds since 1970-01-01")
+        outcome = run(job)
+    np.testing.assert_array_equal(open_result(outcome)["ids"], np.arange(5).astype("M8[us]"))
+    assert "cut to microseconds" in outcome.record["notices"][-1]
 
 
 def test_a_range_over_the_grid_and_area_weights(tmp_path):

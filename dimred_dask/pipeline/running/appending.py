@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from dimred_dask.engine.data.dataset import Dataset
+from dimred_dask.engine.runtime import notice
 from dimred_dask.errors import InputError
 from dimred_dask.models import read_model
 from dimred_dask.numerics.summaries.classes import add_by_key
@@ -74,7 +75,9 @@ def _check_columns(data: Dataset, present: Result) -> None:
             raise InputError(f"{has} has {name} and {lacks} has none, so they cannot be joined.")
         if column is not None:
             new, old = stored_dtype(column.dtype), present[name].dtype
-            if old != TEXT and not np.can_cast(new, old):
+            if (new, old) == (np.dtype("M8[ns]"), np.dtype("M8[us]")):
+                notice(f"The {name} of {file} are cut to microseconds, like those already stored.")
+            elif old != TEXT and not np.can_cast(new, old):
                 raise InputError(
                     f"The {name} of {file} are {'text' if new == TEXT else new}, and those in "
                     f"{present.location} are {old}. Set output.if_exists to replace."

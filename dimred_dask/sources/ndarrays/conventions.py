@@ -1,6 +1,8 @@
 """The CF conventions of NetCDF and of xarray's Zarr: packed values, fill values and times."""
 
 import re
+from contextlib import suppress
+from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,7 @@ from dimred_dask.sources.ndarrays.cube import Box, Cube
 _GAP_MARKS = ("_FillValue", "missing_value")
 _TIME_UNITS = re.compile(r"\w+ +since +-?\d+-\d")
 _REAL_CALENDARS = ("standard", "gregorian", "proleptic_gregorian")
+_DECODING_TIMES = Lock()  # xarray swaps the process's warning filters meanwhile
 
 
 class Decoded(Cube):
@@ -58,19 +61,40 @@ def is_time(attributes: dict[str, Any]) -> bool:
 
 
 def as_times(values: np.ndarray, attributes: dict[str, Any]) -> np.ndarray:
-    """datetime64, or ISO text in a model's calendar, where February may have 30 days."""
+    """datetime64, or ISO text in a model's calendar, where February may have 30 days.
+
+    The unit is microseconds, which reach any year, unless the times need nanoseconds.
+    """
     import cftime
 
-    units, calendar = attributes["units"], str(attributes.get("calendar", "standard")).lower()
-    if units.startswith("nanoseconds"):
-        units, values = units.replace("nano", "micro"), values // 1000
+    calendar = str(attributes.get("calendar", "standard")).lower()
+    units, known = attributes["units"], np.isfinite(values)
     if (count := re.match(r"(month|year)s? since (\d+)-(\d+)", units)) and calendar != "360_day":
         months = np.floor(values * (12 if count[1] == "year" else 1)).astype("m8[M]")
         return (np.datetime64(f"{int(count[2]):04}-{int(count[3]):02}") + months).astype("M8[us]")
-    known = np.isfinite(values)
+    if units.startswith("nanoseconds"):
+        with suppress(ValueError):  # a model's calendar, or a year before 1678 or after 2261
+            return _in_nanoseconds(values, units, calendar)
+        units, values = units.replace("nano", "micro"), values // 1000
     text = np.full(values.shape, None, dtype=object)
     text[known] = [moment.isoformat() for moment in cftime.num2date(values[known], units, calendar)]
-    return text.astype("M8[us]") if calendar in _REAL_CALENDARS else text
+    if calendar not in _REAL_CALENDARS:
+        return text
+    if len(set(text[known])) < len(np.unique(values[known])):  # microseconds merge some
+        with suppress(ValueError):
+            return _in_nanoseconds(values, units, calendar)
+    return text.astype("M8[us]")
+
+
+def _in_nanoseconds(values: np.ndarray, units: str, calendar: str) -> np.ndarray:
+    """Only these go to xarray, since importing it would triple the time of a small job."""
+    with _DECODING_TIMES:
+        import xarray as xr
+
+        coded = xr.Variable("time", values.ravel(), {"units": units, "calendar": calendar})
+        fine = xr.coders.CFDatetimeCoder(use_cftime=False).decode(coded).values
+    coarse = fine.astype("M8[us]")
+    return (coarse if np.array_equal(coarse, fine, equal_nan=True) else fine).reshape(values.shape)
 
 
 def _marks(attributes: dict[str, Any], dtype: np.dtype) -> list[Any]:
