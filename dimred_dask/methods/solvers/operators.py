@@ -30,16 +30,14 @@ class _Scaling:
     factors: np.ndarray | None
     mean_is_small: bool
     remainder: np.ndarray | None = None
-    """The digits of the mean that float64 drops, if any column varies by little more."""
+    """The digits of the mean that float64 drops, which could pass for a component."""
 
     @classmethod
     def of(cls, columns: Columns) -> Self:
         small = bool(columns.mean_squares.sum() <= 4 * columns.squares.sum())
         moments = columns.moments
         remainder = (moments.origin - moments.mean + moments.offset) * columns.factors
-        matters = (moments.weight * remainder**2 > 1e-12 * columns.squares).any()
-        factors = needed_factors(columns.factors)
-        return cls(moments.mean, factors, small, remainder if matters else None)
+        return cls(moments.mean, needed_factors(columns.factors), small, remainder)
 
     @classmethod
     def rough(cls, moments: Moments, standardize: bool) -> Self:
