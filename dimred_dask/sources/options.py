@@ -58,7 +58,7 @@ AnyCase = BeforeValidator(_lower)
 Plain = BeforeValidator(_plain)
 Text = Annotated[str, Field(min_length=1)]
 Paths = Annotated[Text | Annotated[list[Text], Field(min_length=1)], Plain]
-Waiver = Literal["empty_features"]
+Waiver = Literal["absent_chunks", "repeated_samples", "mixed_units", "empty_features"]
 Name = StrictInt | str
 Bound = StrictInt | float | str | None
 
