@@ -22,7 +22,12 @@ from dimred_dask.engine.cluster.connecting import WORKER_ENVIRONMENT
 from dimred_dask.engine.data.matrix import ALL, Matrix, regular_edges
 
 _LOOPBACK = {"host": "127.0.0.1", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
-_QUIET = {"distributed.worker.profile.enabled": False, "distributed.admin.tick.interval": "1s"}
+_QUIET = {
+    # Each worker would list every socket of the process that they share, twice a second.
+    "distributed.admin.system-monitor.interval": "1h",
+    "distributed.admin.tick.interval": "1s",
+    "distributed.worker.profile.enabled": False,
+}
 
 
 class Sleepy(Matrix):

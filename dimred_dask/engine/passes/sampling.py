@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from dimred_dask.engine.data.dataset import Block, Dataset
-from dimred_dask.engine.execute.reduce import first_block, reduce
+from dimred_dask.engine.execute.reduce import reduce
 from dimred_dask.errors import InputError
 from dimred_dask.numerics.blocks.arrays import Array, to_host
 from dimred_dask.numerics.blocks.keys import row_keys
@@ -74,16 +74,6 @@ def sample_of_two_or_more(data: Dataset, size: int, seed: int) -> Sample:
     if drawn is None or drawn.population < 2:
         raise InputError("Fewer than 2 rows are left once those with missing values are dropped.")
     return drawn
-
-
-def head(data: Dataset, size: int) -> Array:
-    """Up to `size` rows of the first block: a cheap look that only steers a choice of speed."""
-    return first_block(data, partial(_head, size))
-
-
-def _head(size: int, block: Block) -> Array:
-    values = block.values
-    return to_host(values[:: max(1, values.shape[0] // size)][:size]).copy()
 
 
 def _draw(chance: float, seed: int, block: Block) -> Draws | None:

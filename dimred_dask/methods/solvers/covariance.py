@@ -7,8 +7,7 @@ import numpy as np
 
 from dimred_dask.engine.data.dataset import Block, Check, Dataset, no_check
 from dimred_dask.engine.execute.device import may_use_float32, to_device
-from dimred_dask.engine.execute.reduce import reduce
-from dimred_dask.engine.passes.sampling import head
+from dimred_dask.engine.execute.reduce import first_block, reduce
 from dimred_dask.engine.runtime import Footprint
 from dimred_dask.methods.solvers.problem import Axes, Problem
 from dimred_dask.numerics.blocks.arrays import to_host
@@ -116,7 +115,12 @@ def _first_precision(data: Dataset, problem: Problem) -> str:
         return FLOAT64
     if rows < 4 * _PILOT_ROWS:  # a pilot would be much of the pass
         return FLOAT32 if few_are_wanted(problem) else FLOAT64
-    pilot = moments_of(head(data, _PILOT_ROWS), precision=FLOAT32)
+    return first_block(data, partial(_suggested_precision, problem))
+
+
+def _suggested_precision(problem: Problem, block: Block) -> str:
+    rows = block.values[:: max(1, block.values.shape[0] // _PILOT_ROWS)][:_PILOT_ROWS]
+    pilot = moments_of(rows, precision=FLOAT32)
     if pilot is None or not pilot.squares.any() or not np.isfinite(pilot.squares).all():
         return FLOAT64
     plain = replace(problem, feature_weights=None, dtype=np.dtype(np.float64))
