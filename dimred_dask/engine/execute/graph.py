@@ -123,13 +123,25 @@ class Graph(dict):
         task = self[key] = Task(key, function, *arguments, **options)
         return task.ref()
 
-    def tree(self, leaves: Segment) -> Any:
-        """Add a segment, and return a reference to its root."""
+    def tree(self, leaves: Segment, levels: int = 1) -> Any:
+        """Add a segment, and return a reference to its root.
+
+        Each merging task does so many `levels` of the tree, which changes no sum.
+        """
+        from dask.task_spec import Task
+
+        def merge(part: Segment, levels_left: int) -> Any:
+            if len(part) == 1 or not levels_left:
+                return self.tree(part, levels)
+            half = 1 << (len(part) - 1).bit_length() - 1
+            halves = (merge(one, levels_left - 1) for one in (part[:half], part[half:]))
+            return Task(None, operator.add, *halves)
+
         if len(leaves) == 1:
             return self._leaf(leaves[0])
-        half = 1 << (len(leaves) - 1).bit_length() - 1
+        own = ((len(leaves) - 1).bit_length() - 1) % levels + 1  # lower tasks are the full ones
         key = f"merge-{self.name}", leaves[0].start, leaves[-1].stop
-        return self.add(key, operator.add, self.tree(leaves[:half]), self.tree(leaves[half:]))
+        return self.add(key, operator.add, *merge(leaves, own).args)
 
     def _leaf(self, leaf: range) -> Any:
         from dask.task_spec import TaskRef

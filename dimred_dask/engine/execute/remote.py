@@ -20,6 +20,7 @@ from dimred_dask.engine.execute.shipping import Shipment, settle
 from dimred_dask.errors import RunError
 
 _LEAVES_PER_THREAD = 4
+_MERGED_BYTES = 32 << 20
 _SETTLE_SECONDS = 60.0
 
 
@@ -34,6 +35,8 @@ def on_cluster(
 ) -> None:
     name, workers = uuid.uuid4().hex, workers_of(client)
     shipment, upcoming = Shipment(name, work, allowance), deque(segments)
+    # Tasks cost the scheduler more than small summaries cost a worker, so one merges up to 8.
+    levels = min(3, max(1, (_MERGED_BYTES // max(1, work.summary_bytes)).bit_length() - 1))
     roots: deque[tuple[Any, Segment]] = deque()
 
     def submit() -> None:
@@ -47,7 +50,7 @@ def on_cluster(
             running.append(len(batch[-1]))
         if batch:
             graph = Graph(name, work, items, constants, lambda leaf: shipment.pack(items, leaf))
-            keys, order = [graph.tree(segment).key for segment in batch], -batch[0][0].start
+            keys, order = [graph.tree(segment, levels).key for segment in batch], -batch[0][0].start
             futures = client.get(dict(graph), keys, sync=False, priority=order)
             roots.extend(zip(futures, batch, strict=True))
 
