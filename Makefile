@@ -12,8 +12,9 @@ demo: $(VENV)/installed-all
 	$(BIN)/dimred inspect results/digits_pca.zarr
 	$(BIN)/dimred report results/digits_pca.zarr --output results/digits_pca.html
 
+# Many tests start a process, which would otherwise compile the package each time.
 test: $(VENV)/installed-test
-	$(BIN)/python -m pytest --numprocesses=logical --maxprocesses=4 --dist=worksteal $(ARGS)
+	PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest --numprocesses=logical --maxprocesses=4 --dist=worksteal $(ARGS)
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
