@@ -8,7 +8,7 @@ import numpy as np
 from dimred_dask.engine.data.dataset import Dataset
 from dimred_dask.errors import InputError
 from dimred_dask.sources.layout import Layout
-from dimred_dask.sources.preparation import Preparation
+from dimred_dask.sources.preparation import Preparation, logged_twice
 from dimred_dask.sources.stages import prepared, selecting
 from dimred_dask.sources.views import is_identity, with_columns
 
@@ -68,6 +68,8 @@ def _opened(data: Dataset, preparation: Preparation) -> Dataset:
     refuse_contradiction(preparation, "normalize", own.normalize)
     refuse_contradiction(preparation, "log1p", own.log1p or None)
     refuse_contradiction(preparation, "feature_weights", own.options.get("feature_weights"))
+    if preparation.log1p and own.options.get("logged"):
+        raise logged_twice("The dataset", by_model=True)
     columns = preparation.find(own, preparation.used, "The dataset", "the model")
     if own.used is not None:
         in_matrix = np.full(own.width, -1)

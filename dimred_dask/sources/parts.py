@@ -26,6 +26,8 @@ class Request:
     """What the paths of ids, labels and the like stand for, if that is known already."""
     side: bool = False
     """The file is wanted for one array or column, `variable`, of any type: ids, say."""
+    distances: bool = False
+    """The input is a table of distances, so an array of one axis is its condensed form."""
 
     @property
     def roles(self) -> dict[str, str]:

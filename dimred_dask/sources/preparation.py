@@ -77,6 +77,14 @@ class Preparation(Layout):
         return None
 
 
+def logged_twice(name: str, by_model: bool) -> InputError:
+    cause = "the model applies log1p" if by_model else "input.log1p is set"
+    return InputError(
+        f"{name} holds logarithms already, as its uns/log1p says, and {cause}. Name the raw counts "
+        f"as input.variable (layers/counts, say){'' if by_model else ', or remove log1p'}."
+    )
+
+
 def _same(left: np.ndarray | None, right: np.ndarray | None) -> bool:
     if left is None or right is None:
         return left is right

@@ -1,6 +1,6 @@
 """What a job is, and what it must therefore do with whatever its output holds."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, Literal, Self
 
@@ -48,7 +48,8 @@ class Job:
         inputs = Inputs.listed(options, [source["name"] for source in seen])
         found = read_model(read_result(model)) if model else Model(config.steps)
         _check_outputs(sections.output, found.steps, fitted=model is not None)
-        return cls(config, output, inputs, found)
+        distances = found.steps[0].parameters.get("metric") == "precomputed"
+        return cls(config, output, replace(inputs, distances=distances), found)
 
     @property
     def steps(self) -> list[Method]:

@@ -31,6 +31,8 @@ class Inputs:
     """By name. Only `check_unchanged` lists the input again."""
     side_sources: dict[str, list[Source]]
     """By the path that found them."""
+    distances: bool = False
+    """The first step takes a table of distances."""
 
     @classmethod
     def listed(cls, options: InputOptions, may_vanish: Collection[str] = ()) -> "Inputs":
@@ -64,6 +66,7 @@ class Inputs:
     ) -> Dataset:
         """The rows of `files` (default all), conformed to a model's first step if there is one."""
         request = Request(self.options, _preparation(model), metadata_only, self.side_sources)
+        request = replace(request, distances=self.distances)
         names = (file.name for file in files or self.files)
         return open_requested(request, [self.sources[n] for n in names if n in self.sources])
 
