@@ -5,6 +5,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.metaestimators import available_if
 
+from dimred_dask.engine.data.dataset import Dataset
 from dimred_dask.estimators.base import (
     Estimator,
     Invertible,
@@ -13,6 +14,7 @@ from dimred_dask.estimators.base import (
     Weighted,
     delivered,
 )
+from dimred_dask.estimators.inputs import as_square
 from dimred_dask.methods import (
     CLASS_NAMES,
     ica,
@@ -87,6 +89,10 @@ class MDS(Estimator, mds.MDS):
         tags.input_tags.pairwise = tags.input_tags.positive_only = table
         tags.input_tags.sparse = not table
         return tags
+
+    def _training(self, X: Any, *targets: Any, **weights: Any) -> Dataset:
+        table = as_square(X) if self.metric == "precomputed" else X
+        return super()._training(table, *targets, **weights)
 
 
 class Isomap(Sampled, isomap.Isomap):

@@ -13,6 +13,7 @@ from dimred_dask.engine.passes.block_cache import persist_if_small
 from dimred_dask.errors import InputError
 from dimred_dask.numerics.blocks.arrays import masked_as_nan
 from dimred_dask.sources import Preparation, zarr_matrix
+from dimred_dask.sources.ndarrays.condensed import side_of
 
 
 def as_dataset(X: Any) -> Dataset:
@@ -32,6 +33,16 @@ def as_dataset(X: Any) -> Dataset:
         X = masked_as_nan(X if X.dtype.kind in "fiub" else X.astype(float))
     values = check_array(X, accept_sparse=True, ensure_all_finite=False, input_name="X")
     return Dataset(InMemory(_native(values)), names=_names(getattr(X, "columns", ())))
+
+
+def as_square(X: Any) -> Any:
+    """A condensed vector of distances as its table; anything else as it is."""
+    if not isinstance(X, np.ndarray) or X.ndim != 1:
+        return X
+    from scipy.spatial.distance import squareform
+
+    side_of(len(X), "X")
+    return squareform(X)
 
 
 def as_training_data(X: Any) -> Dataset:

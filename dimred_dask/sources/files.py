@@ -19,6 +19,13 @@ EXAMPLE = "example:"
 COMPRESSIONS = ("gz", "zst", "bz2", "xz", "zip")
 ZARR_MARKERS = ("zarr.json", ".zarray", ".zgroup")
 _WILDCARD = re.compile(r"[*?\[]")
+_UNSUPPORTED = re.compile(r"(?i)UnknownCodec|unknown codec|not (available|supported)|unsupported")
+_DAMAGE = re.compile(
+    r"(?i)\bEOF|BadZip|BadGzip|JSONDecode|LZMAError|truncated|corrupt|checksum|\bCRC|magic"
+    r"|signature|decompress|inflate|end of (file|stream)|invalid data stream|thrift|file size is"
+    r"|filter returned"
+)
+"""How the libraries say that bytes are wrong or lacking. Their error types seldom tell."""
 _UPLOAD_SECONDS = 600
 """A shard that is cut short and was written to this recently may yet be completed."""
 
@@ -56,16 +63,28 @@ class Source:
         except Exception as error:
             if isinstance(error, OSError) and error.errno and error.errno > 0:
                 raise RunError(f"{self} could not be read: {error}.") from error
-            raise self.damaged(f"{part}{str(error).strip()[:300] or repr(error)}") from error
+            cause = f"{part}{str(error).strip()[:300] or repr(error)}"
+            told = f"{type(error).__name__} {error}"
+            if isinstance(error, ImportError | NotImplementedError) or _UNSUPPORTED.search(told):
+                raise InputError(
+                    f"{self} needs something that the installed libraries lack ({cause})."
+                ) from error
+            if part or _DAMAGE.search(told):  # a `part` is a chunk whose codec is known
+                raise self.damaged(cause) from error
+            advice = "Check that the program that wrote it can open it."
+            raise self._refusal(f"{self} could not be read ({cause}).", advice) from error
 
     def damaged(self, cause: str) -> Exception:
-        self.check_unchanged()
         text = f"{self} is cut short or damaged ({cause})."
+        return self._refusal(text, "Copy it again, or leave it out.")
+
+    def _refusal(self, text: str, advice: str) -> Exception:
+        self.check_unchanged()
         if self.is_shard and not self.location.remote:
             age = time.time() - os.path.getmtime(str(self.location))
             if age < _UPLOAD_SECONDS:
                 return RunError(f"{text} It is new: if it is still arriving, run again later.")
-        return InputError(f"{text} Copy it again, or leave it out.")
+        return InputError(f"{text} {advice}")
 
     def check_unchanged(self) -> None:
         now = self.location.stat() if self.entry else any(_markers(self.location))

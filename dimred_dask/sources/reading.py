@@ -1,5 +1,6 @@
 """From files to parts: which module reads which file."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -17,9 +18,9 @@ from dimred_dask.sources.stacks import StackedColumn
 from dimred_dask.sources.staging import room_for
 
 _TEXT = ("csv", "tsv", "tab", "txt", "data", "dat")
-_SUFFIXES = {"npy": "npy", "parquet": "parquet", "pq": "parquet"}
+_SUFFIXES = {"npy": "npy", "parquet": "parquet", "pq": "parquet", "npz": "npz", "zip": "zarr"}
 _SIGNATURES = {b"\x93NUMPY": "npy", b"PAR1": "parquet", b"CDF": "netcdf3", b"\x89HDF": "hdf5"}
-_HDF5 = ("h5", "hdf5", "he5", "h5ad", "nc", "nc4")  # a user block may precede its signature
+_HDF5 = ("h5", "hdf5", "he5", "h5ad", "nc", "nc4", "mat")  # a user block may precede its signature
 _REMOTE_OPENS_AT_ONCE = 16
 
 
@@ -95,7 +96,10 @@ def _format(source: Source) -> str:
     if source.entry is None:
         return "zarr"
     *_, inner, suffix = ["", *source.location.name.lower().split(".")]
-    if (inner if suffix in COMPRESSIONS else suffix) in _TEXT:
+    kind = inner if suffix in COMPRESSIONS else suffix
+    if kind == "mtx" or (kind == "tsv" and _describes_a_matrix(source)):
+        return "matrix_market"
+    if kind in _TEXT:
         return "text"
     if not source.entry.size and not source.is_shard:
         raise InputError(f"{source} is empty: it has no bytes.")
@@ -107,14 +111,23 @@ def _format(source: Source) -> str:
     for signature, name in _SIGNATURES.items():
         if start.startswith(signature):
             return name
+    if start == b"MATLAB 5":
+        raise InputError(f"{source} is not HDF5. In MATLAB, save it with the option -v7.3.")
     if suffix in _HDF5:
         return "hdf5"
     raise InputError(
-        f"{source} is in no known format. These are read: Zarr, .npy, Parquet, HDF5, NetCDF, "
-        "AnnData, and text named .csv, .tsv or .txt, compressed or not."
+        f"{source} is in no known format. These are read: Zarr, .npy, .npz, .mtx, Parquet, HDF5, "
+        "NetCDF, AnnData, and text named .csv, .tsv or .txt, compressed or not."
         + " To pass over other files in a folder, use a glob such as *.parquet."
         * source.is_shard
     )
+
+
+def _describes_a_matrix(source: Source) -> bool:
+    """Whether it was found in a folder as the barcodes or genes of a Matrix Market file."""
+    match = re.fullmatch(r"(.*)(barcodes|features|genes)\.tsv(\.gz)?", source.location.name)
+    names = (f"{match[1]}matrix.mtx{end}" for end in ("", ".gz")) if match else ()
+    return source.is_shard and any((source.location.parent / name).stat() for name in names)
 
 
 def _module(name: str) -> Any:

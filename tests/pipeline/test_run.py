@@ -283,7 +283,7 @@ def test_report_and_export_from_the_command_line(values, capsys):
 
 
 def test_absent_chunks_of_the_input_are_logged_and_recorded(capsys):
-    zarr.create_array("x.zarr", data=jobs.rows(40), chunks=(10, 6))
+    zarr.create_array("x.zarr", data=jobs.rows(40), chunks=(10, 3))
     os.remove("x.zarr/c/2/0")
     assert "Notice: 1 chunk" in jobs.dimred(capsys, "reduce", "x.zarr", "out")[2]
     record = zarr.open_group("out", mode="r").attrs["dimred"]

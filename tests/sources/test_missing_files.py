@@ -23,6 +23,7 @@ from dimred_dask.sources.formats import zarr as reader
 from tests.conftest import need
 from tests.sources.helpers import normal, read, values_of
 
+ALLOW = {"allow": ["absent_chunks"]}
 LAYOUTS = {
     "small chunks": {"chunks": (4, 3)},
     "large chunks": {"chunks": (4, 10_000)},
@@ -44,7 +45,9 @@ def with_a_gap(store, layout="small chunks", fill=7.0):
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_only_chunks_that_were_absent_are_filled(tmp_path, layout, fill):
     values, key = with_a_gap(path := tmp_path / "x.zarr", layout, fill)
-    matrices = open_dataset(path).matrix, zarr_matrix(zarr.open_array(path))
+    matrices = [open_dataset(path, **ALLOW).matrix]
+    if np.isnan(fill):  # other rows that were never written are refused
+        matrices.append(zarr_matrix(zarr.open_array(path)))
     np.testing.assert_array_equal(matrices[0].read(slice(None)), values)
     (path / key).unlink()
     for matrix in matrices:
@@ -56,7 +59,7 @@ def test_only_chunks_that_were_absent_are_filled(tmp_path, layout, fill):
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_in_an_object_store(s3, layout):
     values, key = with_a_gap(zarr.storage.ObjectStore(s3.store), layout)
-    data = open_dataset(s3.url, storage_options=s3.storage_options)
+    data = open_dataset(s3.url, storage_options=s3.storage_options, **ALLOW)
     np.testing.assert_array_equal(values_of(data), values)
     s3.store.delete(key)
     with pytest.raises(RunError, match=f"{s3.url}/{key} is missing"):
@@ -64,7 +67,7 @@ def test_in_an_object_store(s3, layout):
 
 
 def test_in_the_callers_own_store():
-    values, key = with_a_gap(store := {})
+    values, key = with_a_gap(store := {}, fill=np.nan)
     matrix = zarr_matrix(zarr.open_array(store))
     np.testing.assert_array_equal(matrix.read(slice(None)), values)
     del store[key]
@@ -85,7 +88,7 @@ def web(tmp_path):
 def test_on_a_web_server(tmp_path, web, monkeypatch, probed):
     monkeypatch.setattr(reader, "_MOST_PROBES", 3 if probed else 2)
     values, key = with_a_gap(tmp_path / "x.zarr")
-    data = open_dataset(f"{web}/x.zarr")
+    data = open_dataset(f"{web}/x.zarr", **ALLOW)
     np.testing.assert_array_equal(values_of(data), values)
     (tmp_path / "x.zarr" / key).unlink() if probed else shutil.rmtree(tmp_path / "x.zarr")
     with pytest.raises(RunError, match=r"x\.zarr/c/\d/0 is missing"):
@@ -137,9 +140,9 @@ def test_a_worker_that_lacks_the_mount_is_named(tmp_path):
             with using(client=client):
                 for path in tmp_path.iterdir():
                     with pytest.raises(RunError, match=f"{address}.*{path}/.* is missing"):
-                        PCA(1).fit(open_dataset(path))
+                        PCA(1).fit(open_dataset(path, **ALLOW))
                 with pytest.raises(RunError, match=rf"{address}.*{tmp_path}/\d.zarr is missing"):
-                    read(tmp_path)  # the worker is to open these
+                    read(tmp_path, **ALLOW)  # the worker is to open these
         finally:
             worker.kill()
             worker.wait()

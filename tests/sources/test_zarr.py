@@ -57,7 +57,7 @@ def test_every_layout_reads_as_zarr_reads_it(tmp_path_factory, layout, data):
     array[:written] = np.abs(normal(written, *array.shape[1:]) * 20).astype(array.dtype)
     order = data.draw(st.permutations(range(array.ndim)))
     samples = order[: data.draw(st.integers(1, array.ndim - 1))]
-    matrix = open_dataset(path, sample_dims=samples).matrix
+    matrix = open_dataset(path, sample_dims=samples, allow="absent_chunks").matrix
     expected = np.moveaxis(zarr.open_array(path)[...], samples, range(len(samples)))
     expected = expected.reshape(matrix.shape)
     rows, columns = (
@@ -89,7 +89,7 @@ def test_absent_chunks_are_counted_and_read_as_the_fill_value(tmp_path):
     (tmp_path / "x.zarr/c/1/0").unlink()
     values[4:8] = 7
     with using(notices=[]) as runtime:
-        data = open_dataset(tmp_path / "x.zarr")
+        data = open_dataset(tmp_path / "x.zarr", allow="absent_chunks")
     assert data.provenance.absent_chunks == 1 and "absent" in runtime.notices[0]
     np.testing.assert_array_equal(values_of(data), values)
 

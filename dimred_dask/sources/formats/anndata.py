@@ -4,91 +4,23 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dimred_dask.engine.data.dataset import Column
-from dimred_dask.engine.data.matrix import ALL, Matrix, as_csr
+from dimred_dask.engine.data.dataset import LARGEST_BLOCK_BYTES, Column
+from dimred_dask.engine.data.matrix import Matrix
 from dimred_dask.errors import InputError
-from dimred_dask.numerics.blocks.arrays import Array
-from dimred_dask.numerics.blocks.tiles import spans
 from dimred_dask.sources.layout import Layout, some
-from dimred_dask.sources.ndarrays.arrays import as_matrix, read_tree
-from dimred_dask.sources.ndarrays.cube import Cube, CubeColumn, sliceable
+from dimred_dask.sources.ndarrays.absent import WAIVE, checked_count, in_use, named
+from dimred_dask.sources.ndarrays.arrays import as_matrix
+from dimred_dask.sources.ndarrays.cube import CubeColumn
+from dimred_dask.sources.ndarrays.renamed import Renamed
+from dimred_dask.sources.ndarrays.sparse import PARTS, ByColumns, Compressed, rows_lost
 from dimred_dask.sources.ndarrays.tree import Node, Tree, join
 from dimred_dask.sources.parts import Part, Request, Side
+from dimred_dask.sources.preparation import logged_twice
 from dimred_dask.sources.ranges import within
 
 _SPARSE = ("csr_matrix", "csc_matrix")
-_STRETCH_ROWS = 2048
-
-
-class Compressed(Matrix):
-    """A CSR matrix. A CSC one is the same thing transposed."""
-
-    def __init__(self, tree: Tree, name: str, shape: tuple[int, int]) -> None:
-        self.source, self.shape, self.remote = tree.source, shape, tree.source.location.remote
-        cubes = [tree.cube(join(name, part)) for part in ("data", "indices", "indptr")]
-        indptr = cubes[2]
-        self.data, self.indices, self.indptr = cubes = [
-            sliceable(cube, tree.copies) for cube in cubes
-        ]
-        if self.indptr.shape != (shape[0] + 1,) or self.data.dtype.kind not in "biuf":
-            raise self.source.damaged(f"{name} is not a sparse matrix of numbers")
-        small = self.data.dtype.kind == "b" or self.data.dtype == np.float16  # SciPy has no float16
-        self.dtype = np.dtype(np.float32) if small else self.data.dtype
-        self.density = _densest(indptr, shape)
-        self.column_edges = np.array([0, shape[1]])
-        self.read_overhead = float(self.indices.dtype.itemsize // 8)
-        self.read_buffers = max(cube.buffers for cube in cubes)
-
-    def read(self, rows: slice, columns: slice = ALL) -> Array:
-        from scipy.sparse import csr_array
-
-        span = range(self.shape[0])[rows]
-        ends = self.indptr.read((slice(span.start, span.start + len(span) + 1),)).astype(np.int64)
-        if not 0 <= ends[0] <= ends[-1] <= self.data.shape[0] or (np.diff(ends) < 0).any():
-            raise self.source.damaged("its indptr is out of order")
-        cells = (slice(int(ends[0]), int(ends[-1])),)
-        indices = self.indices.read(cells)
-        if len(indices) and not 0 <= indices.min() <= indices.max() < self.shape[1]:
-            raise self.source.damaged("an index lies outside the matrix")
-        index = np.int32 if max(len(indices), *self.shape) < 2**31 else np.int64
-        data = self.data.read(cells).astype(self.dtype, copy=False)
-        arrays = data, indices.astype(index, copy=False), (ends - ends[0]).astype(index)
-        values = as_csr(csr_array(arrays, shape=(len(span), self.shape[1])))
-        return values if columns == ALL else values[:, columns]
-
-    def locate(self, row: int) -> str:
-        return f"{self.source}, row {row:,}"
-
-
-def _densest(indptr: Cube, shape: tuple[int, int]) -> float:
-    """The density of the fullest stretch of rows: batches differ, and each block must fit."""
-    rows, width = shape
-    stretch, most = min(_STRETCH_ROWS, max(1, rows)), 0
-    for span in spans(rows, 2048 * stretch):
-        ends = indptr.read((slice(span.start, span.stop + 1),)).astype(np.int64)
-        most = max(most, int(np.diff(np.append(ends[::stretch], ends[-1])).max()))
-    return min(1.0, most / max(1, stretch * width))
-
-
-class ByColumns(Matrix):
-    """A CSC matrix: any columns are cheap, and any rows cost all."""
-
-    def __init__(self, transposed: Compressed) -> None:
-        self.stored, self.shape, self.dtype = transposed, transposed.shape[::-1], transposed.dtype
-        self.density, self.remote = transposed.density, transposed.remote
-        self.row_edges = np.array([0, self.shape[0]])
-        self.read_overhead = 1 + transposed.read_overhead
-        self.read_buffers = transposed.read_buffers
-
-    def read(self, rows: slice, columns: slice = ALL) -> Array:
-        values = self.stored.read(columns).T.tocsr()
-        return values if len(range(self.shape[0])[rows]) == self.shape[0] else values[rows]
-
-    def locate(self, row: int) -> str:
-        return self.stored.locate(row)
-
-    def transposed(self) -> Matrix:
-        return self.stored
+_LARGEST_LOG = 20
+"""Above the logarithm of a million, even to base 2."""
 
 
 @dataclass(frozen=True)
@@ -118,9 +50,7 @@ class _Nullable:
         return np.where(self.mask[rows], _gap(self.dtype), self.values[rows]).astype(self.dtype)  # type: ignore[arg-type]
 
 
-def read_anndata_or_arrays(tree: Tree, request: Request) -> Part | Side:
-    if not _is_anndata(tree):
-        return read_tree(tree, request)
+def read_anndata(tree: Tree, request: Request) -> Part | Side:
     if request.side:
         return _side(tree, request.options.variable or "", ("obs", "var"), "variable")
     if request.options.sample_dims not in (None, [0]):
@@ -128,6 +58,9 @@ def read_anndata_or_arrays(tree: Tree, request: Request) -> Part | Side:
     name = _matrix_name(tree, request)
     matrix = _matrix(tree, name)
     rows, width = matrix.shape
+    is_logged = _is_logged(tree, name)
+    if is_logged and (request.model.log1p if request.model else request.options.log1p):
+        raise logged_twice(f"{tree.source} ({name})", request.model is not None)
     var = (
         "raw/var"
         if name.startswith("raw/")
@@ -159,12 +92,13 @@ def read_anndata_or_arrays(tree: Tree, request: Request) -> Part | Side:
         per_row,
         {key: column(wanted, var, key)[:] for key, wanted in request.per_feature.items()},
         in_range,
-        options={"variable": name},
+        options={"variable": name, **({"logged": True} if is_logged else {})},
+        absent_chunks=0 if request.metadata_only else _absent(tree, name, in_range, request),
         copies=tree.copies,
     )
 
 
-def _is_anndata(tree: Tree) -> bool:
+def is_anndata(tree: Tree) -> bool:
     """Before version 0.8, AnnData marked its tables but not the root."""
     root = tree.node("") or Node()
     if root.shape is not None:
@@ -195,13 +129,59 @@ def _matrix_name(tree: Tree, request: Request) -> str:
 
 
 def _matrix(tree: Tree, name: str) -> Matrix:
+    if isinstance(tree, Renamed) and name in tree.matrices:
+        return tree.matrices[name]
     node = tree.node(name) or Node()
     if node.shape is not None:
         return as_matrix(tree.cube(name), [0], f"{tree.source} ({name})", tree.copies)
     rows, columns = map(int, node.attributes["shape"])
+    cubes = [tree.cube(join(name, part)) for part in PARTS]
     if node.attributes["encoding-type"] == "csr_matrix":
-        return Compressed(tree, name, (rows, columns))
-    return ByColumns(Compressed(tree, name, (columns, rows)))
+        return Compressed(cubes, (rows, columns), tree.copies)
+    return ByColumns(Compressed(cubes, (columns, rows), tree.copies))
+
+
+def _absent(tree: Tree, name: str, in_range: np.ndarray | None, request: Request) -> int:
+    """How many of the matrix's chunks are absent, if it can do without them."""
+    node, title = tree.node(name) or Node(), f"{tree.source} ({name})"
+    remedy = None if request.options.allows("absent_chunks") else WAIVE
+    if isinstance(tree, Renamed) and name in tree.matrices:
+        return 0
+    if node.shape is not None:
+        found = tree.absent(name)
+        return checked_count(found, tree.cube(name), title, [0], in_range, remedy) if found else 0
+    absent = [tree.absent(join(name, part)) for part in PARTS]
+    if any(absent) and remedy:
+        by_rows = node.attributes["encoding-type"] == "csr_matrix"
+        cubes = [tree.cube(join(name, part)) for part in PARTS]
+        lost = rows_lost(absent, cubes, int(node.attributes["shape"][int(by_rows)]))
+        if len(lost := in_use(lost, in_range if by_rows else None)):
+            parts = " and ".join(part for part, found in zip(PARTS, absent, strict=True) if found)
+            raise InputError(
+                f"{title}: {'rows' if by_rows else 'columns'} {named(lost)} lack a chunk of "
+                f"{parts}. Finish writing or copying it. If that chunk holds only zeros, {remedy}."
+            )
+    return sum(found.count for found in absent if found)
+
+
+def _is_logged(tree: Tree, name: str) -> bool:
+    """scanpy's `uns/log1p` does not say which matrix it logged, so the first values must.
+
+    Logarithms are not whole numbers. Those in `X` may have been scaled since, and be large.
+    """
+    if not name.startswith(("X", "layers/", "raw/")) or tree.node("uns/log1p") is None:
+        return False
+    cube = tree.cube(join(name, "data") if _is_sparse(tree.node(name)) else name)
+    if cube.dtype.kind != "f":
+        return False
+    if cube.buffers > LARGEST_BLOCK_BYTES:
+        return name == "X"
+    corner = (1 << 16,) if len(cube.shape) == 1 else (64, 1024)
+    values = cube.read(tuple(slice(0, min(n)) for n in zip(corner, cube.shape, strict=True)))
+    values = values[np.isfinite(values) & (values != 0)]
+    if not len(values):
+        return name == "X"
+    return bool((values % 1).any() and (name == "X" or values.max() <= _LARGEST_LOG))
 
 
 def _is_sparse(node: Node | None) -> bool:

@@ -4,14 +4,12 @@
 | --- | --- |
 | in shards or small, on a disk, with plain codecs and no CRC | `zarrs` |
 | other plain ones, each in a file or object of its own | numcodecs, with no event loop |
-| the rest | `zarr` |
+| the rest, and all in a zip file | `zarr` |
 """
 
 import base64
 import json
-import re
 import struct
-from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
@@ -22,13 +20,16 @@ from typing import Any
 
 import numpy as np
 import zarr
-from zarr.core.sync import collect_aiterator, sync
+from zarr.core.sync import collect_aiterator
+from zarr.errors import NodeTypeValidationError
 from zarr.storage import LocalStore, MemoryStore
 
 from dimred_dask.engine.data.matrix import Matrix
 from dimred_dask.errors import InputError
 from dimred_dask.sources.files import Source, below, folders_above, is_web, missing
-from dimred_dask.sources.formats.anndata import read_anndata_or_arrays
+from dimred_dask.sources.formats.containers import read_container
+from dimred_dask.sources.formats.zarr_inventory import METADATA, Inventory, chunk_counts, exists
+from dimred_dask.sources.ndarrays.absent import Absent, announce, checked_count
 from dimred_dask.sources.ndarrays.arrays import as_matrix
 from dimred_dask.sources.ndarrays.chunked import (
     Chunked,
@@ -40,13 +41,13 @@ from dimred_dask.sources.ndarrays.chunked import (
 )
 from dimred_dask.sources.ndarrays.codecs import COMPRESSORS
 from dimred_dask.sources.ndarrays.cube import Box, Cube, plain, plain_dtype, shape_of, size
+from dimred_dask.sources.ndarrays.limits import check_size
 from dimred_dask.sources.ndarrays.raw import REQUESTS_AT_ONCE
 from dimred_dask.sources.ndarrays.tree import Node, Tree, join
 from dimred_dask.sources.parts import Part, Request, Side
 from dimred_dask.store.locations import locate
 from dimred_dask.store.secrets import redact
 
-_METADATA = {2: ".zarray", 3: "zarr.json"}
 _SMALL_CHUNK_BYTES = 256 << 10
 _MOST_PROBES = 1000
 """A web server is asked for each chunk of an array that has no more than this."""
@@ -55,15 +56,22 @@ _MOST_PROBES = 1000
 class ZarrTree(Tree):
     def __init__(self, source: Source) -> None:
         self.source, self.members = replace(source, members=()), source.members  # cubes travel
-        is_new = any(entry.name == _METADATA[3] for entry in self.members)
+        self.is_listed = bool(source.entry) or not is_web(str(source))
+        if source.entry:
+            from dimred_dask.sources.formats.zarr_zip import Zipped
+
+            store = Zipped(source)
+            self.members = store.entries()
+        else:
+            store = source.location.zarr_store()
+        is_new = any(entry.name == METADATA[3] for entry in self.members)
         # Unless it is told the format, zarr warns of a store that has the metadata of both.
         options: Any = {"mode": "r", "zarr_format": 3 if is_new else 2}
         # Consolidated metadata goes stale when an array grows, but a web server lists nothing.
-        consolidated = None if is_web(str(source)) else False
-        store = source.location.zarr_store()
+        consolidated = False if self.is_listed else None
         try:
             self.root: Any = zarr.open_array(store, **options)
-        except (ValueError, FileNotFoundError):
+        except (NodeTypeValidationError, FileNotFoundError):
             self.root = zarr.open_group(store, use_consolidated=consolidated, **options)
         self._get, self._inventory = cache(self._open), cache(self._take_inventory)
 
@@ -91,14 +99,14 @@ class ZarrTree(Tree):
     def arrays(self) -> list[str]:
         if isinstance(self.root, zarr.Array):
             return [""]
-        if is_web(str(self.source)):
+        if not self.is_listed:
             found = self.root.members(max_depth=None)
             return [name for name, node in found if isinstance(node, zarr.Array)]
         paths = (entry.name.rpartition("/") for entry in self.members)
         return [
             name
             for name, _, leaf in paths
-            if leaf == _METADATA[self.root.metadata.zarr_format]
+            if leaf == METADATA[self.root.metadata.zarr_format]
             and isinstance(self._get(name), zarr.Array)
             and all(self._get(group) is not None for group in folders_above(name))
         ]
@@ -106,18 +114,22 @@ class ZarrTree(Tree):
     def cube(self, name: str) -> Cube:
         return _cube(self.source, self._get(name), self._inventory(name))
 
-    def absent_chunks(self, name: str) -> int:
-        return self._inventory(name).absent
+    def absent(self, name: str) -> Absent | None:
+        inventory = self._inventory(name)
+        if self.source.entry or is_web(str(self.source)):
+            return inventory.absent(self._get(name))
+        return inventory.absent(self._get(name), self.source.location, self.members)
 
-    def _take_inventory(self, name: str) -> "Inventory":
+    def _take_inventory(self, name: str) -> Inventory:
         array = self._get(name)
-        if not is_web(str(self.source)):
+        check_size(self.source, "chunks", prod(chunk_counts(array, array.chunks)))
+        if self.is_listed:
             return Inventory(array, (entry.name for entry in below(self.members, array.path)))
-        if prod(counts := _counts(array)) > _MOST_PROBES:
+        if prod(counts := chunk_counts(array)) > _MOST_PROBES:
             return Inventory(array, None)
         keys = list(map(array.metadata.encode_chunk_key, np.ndindex(counts)))
         with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
-            found = pool.map(lambda key: _exists(array, key), keys)
+            found = pool.map(lambda key: exists(array, key), keys)
             return Inventory(array, compress(keys, found))
 
     def _open(self, name: str) -> Any:
@@ -126,32 +138,6 @@ class ZarrTree(Tree):
         if {".", ".."} & set(name.split("/")):
             raise InputError(f"{name!r} is not the name of an array in {self.source}.")
         return self.root.get(name)
-
-
-class Inventory:
-    """The chunks or shards that an array had when it was opened. Only the others may be filled."""
-
-    def __init__(self, array: Any, names: Iterable[str] | None) -> None:
-        """`names` are the files in the array's folder, or None if the store cannot list them."""
-        self.counts, self.unlisted = _counts(array), array if names is None else None
-        numbers = []
-        for name in names or ():
-            index = tuple(map(int, re.findall("[0-9]+", name)))[: len(self.counts)]
-            if name == array.metadata.encode_chunk_key(index):
-                with suppress(ValueError):  # a chunk that was left behind when the array shrank
-                    numbers.append(self._number(index))
-        stored = np.array(numbers, dtype=np.int64)
-        # Where each run of stored chunks starts and stops: two numbers for a whole array.
-        self.runs = np.setxor1d(stored, stored + 1, assume_unique=True)
-        self.absent = 0 if names is None else prod(self.counts) - len(stored)
-
-    def may_lack(self, index: Index) -> bool:
-        if (array := self.unlisted) is not None:  # at least it must be in sight from here
-            return _exists(array, _METADATA[array.metadata.zarr_format])
-        return not self.runs.searchsorted(self._number(index), side="right") % 2
-
-    def _number(self, index: Index) -> int:
-        return int(np.ravel_multi_index(index, self.counts)) if self.counts else 0
 
 
 class _Opened(Source):
@@ -225,7 +211,7 @@ class LibraryArray(Cube):
 
     def _check_present(self, index: Index) -> None:
         key = self.array.metadata.encode_chunk_key(index)
-        if not self.inventory.may_lack(index) and not _exists(self.array, key):
+        if not self.inventory.may_lack(index) and not exists(self.array, key):
             where = self.array.store if isinstance(self.source, _Opened) else self.source
             raise missing(redact(f"{where}/{self._key(index)}"))
 
@@ -256,34 +242,37 @@ class ZarrsArray(LibraryArray):
 
 
 def read(source: Source, request: Request) -> Part | Side:
-    return read_anndata_or_arrays(ZarrTree(source), request)
+    return read_container(ZarrTree(source), request)
 
 
 def matrix_of(array: Any) -> Matrix:
-    store, prefix = array.store, f"{array.path}/".lstrip("/")
+    store, prefix, title = array.store, f"{array.path}/".lstrip("/"), "The Zarr array"
+    check_size(title, "chunks", prod(chunk_counts(array, array.chunks)))
     if type(store) is LocalStore:
         source = Source(locate(store.root))
-        names = [entry.name for entry in (source.location / array.path).files()]
-        cube = _cube(source, array, Inventory(array, names))
+        inventory = Inventory(array, [one.name for one in (source.location / array.path).files()])
+        cube = _cube(source, array, inventory)
     else:
         names = []
         with suppress(Exception):  # stores that cannot list say so in many ways
             names = [
                 key.removeprefix(prefix) for key in collect_aiterator(store.list_prefix(prefix))
             ]
-        is_listed = _METADATA[array.metadata.zarr_format] in names
+        is_listed = METADATA[array.metadata.zarr_format] in names
         inventory = Inventory(array, names if is_listed else None)
         cube = LibraryArray(_Opened(locate(".")), array, inventory)
     copies: list[Unpacked] = []
-    matrix = as_matrix(cube, [0], "The Zarr array", copies)
+    matrix = as_matrix(cube, [0], title, copies)
     matrix.in_memory = isinstance(store, MemoryStore)
+    remedy = 'use open_dataset(path, allow=["absent_chunks"]) or dask.array.from_zarr(X)'
+    announce(checked_count(inventory.absent(array), cube, title, remedy=remedy))
     stage(copies)
     return matrix
 
 
 def _cube(source: Source, array: Any, inventory: Inventory) -> Cube:
     is_numbers = array.dtype.kind in "biuf" and array.shape
-    if not is_numbers or (chain := _plain_chain(array.metadata.to_dict())) is None:
+    if source.entry or not is_numbers or (chain := _plain_chain(array.metadata.to_dict())) is None:
         return LibraryArray(source, array, inventory)
     # zarrs verifies no CRC when it reads part of a chunk or shard, and pools no connections.
     suits_zarrs = "crc32c" not in chain["codecs"] and not source.location.remote
@@ -315,15 +304,6 @@ def _plain_chain(metadata: dict[str, Any]) -> dict[str, Any] | None:
         return None
     endian = ">" if chain[0].get("configuration", {}).get("endian") == "big" else "<"
     return {"codecs": codecs, "order": order, "endian": endian}
-
-
-def _counts(array: Any) -> Index:
-    steps = array.shards or array.chunks
-    return tuple(-(-length // max(n, 1)) for length, n in zip(array.shape, steps, strict=True))
-
-
-def _exists(array: Any, key: str) -> bool:
-    return bool(sync((array.store_path / key).exists()))
 
 
 def _shifted(part: Box, box: Box) -> Box:

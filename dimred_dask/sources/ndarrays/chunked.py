@@ -20,6 +20,7 @@ from dimred_dask.engine.resources import host_memory
 from dimred_dask.numerics.blocks.tiles import copy_tile
 from dimred_dask.sources.files import Source, missing
 from dimred_dask.sources.ndarrays.cube import Box, Cube, plain, plain_dtype, shape_of
+from dimred_dask.sources.ndarrays.limits import check_size
 from dimred_dask.sources.ndarrays.raw import REQUESTS_AT_ONCE, SLAB_BYTES, as_bytes, read_box
 from dimred_dask.sources.staging import run_all
 from dimred_dask.store.disk import uncache
@@ -56,6 +57,7 @@ class Chunked(Cube):
         self.order = tuple(range(len(shape)) if order is None else order)
         self.chunk_bytes = prod(self.chunks) * stored.itemsize
         self.counts = tuple(-(-a // b) for a, b in zip(self.shape, self.chunks, strict=True))
+        check_size(source, "chunks", prod(self.counts))
         remote = source.location.remote
         self.decodes = bool(codecs) or remote
         self.grain = self.chunks if codecs or self._is_small() else self._fine_grain(remote)
@@ -91,6 +93,17 @@ class Chunked(Cube):
 
     def unpacked(self, copies: list[Any]) -> Cube:
         return Unpacked(self, copies) if self.codecs else self
+
+    def can_stream(self) -> bool:
+        from dimred_dask.sources.ndarrays.codecs import can_stream
+
+        return can_stream(self.codecs)
+
+    def stream(self, file: Location, start: int, stop: int) -> Iterator[Any]:
+        """A chunk's decoded bytes, piece by piece."""
+        from dimred_dask.sources.ndarrays.codecs import stream
+
+        return stream(file, start, stop, self.codecs)
 
     def _copy(self, places: list[Place | None], parts: list[tuple[Box, np.ndarray]]) -> None:
         for place, (within, target) in zip(places, parts, strict=True):
@@ -165,11 +178,9 @@ class Unpacked(Chunked):
     written: np.ndarray
 
     def __init__(self, of: Cube, copies: list[Any]) -> None:
-        from dimred_dask.sources.ndarrays.codecs import can_stream
-
         if isinstance(of, Chunked):
             super().__init__(of.source, of.shape, of.stored, of.chunks, (), of.order, of.fill)
-            self.streamed = self.chunk_bytes > BLOCK_BYTES and can_stream(of.codecs)
+            self.streamed = self.chunk_bytes > BLOCK_BYTES and of.can_stream()
         else:
             super().__init__(of.source, of.shape, of.dtype, of.grain)
             self.streamed = False
@@ -182,10 +193,13 @@ class Unpacked(Chunked):
         check_visible(self.folder.path)
         return Place(index, locate(self._path(index))) if self.written[index] else None
 
+    def stage(self) -> None:
+        self.folder = Folder()
+        jobs = [partial(self.write, index) for index in np.ndindex(self.counts)]
+        self.written = np.reshape(run_all(jobs, self.job_bytes), self.counts)
+
     def write(self, index: Index) -> bool:
         """False if the chunk is absent."""
-        from dimred_dask.sources.ndarrays.codecs import stream
-
         check_visible(self.folder.path)
         with self.source.explained():
             if isinstance(self.of, Chunked):
@@ -193,7 +207,7 @@ class Unpacked(Chunked):
                     self.of.check_absent(place)
                     return False
                 extent = place.file, place.start, place.stop or entry.size
-            pieces: Any = stream(*extent, self.of.codecs) if self.streamed else [self._whole(index)]
+            pieces: Any = self.of.stream(*extent) if self.streamed else [self._whole(index)]
             with open(self._path(index), "wb") as file:
                 file.writelines(pieces)
                 if file.tell() != self.chunk_bytes:
@@ -211,12 +225,10 @@ class Unpacked(Chunked):
         return self.folder.path / ".".join(map(str, index))
 
 
-def stage(copies: Sequence[Unpacked]) -> None:
+def stage(copies: Sequence[Any]) -> None:
     """It makes scratch folders and runs a pass, so it is never called from a task."""
     for copy in copies:
-        copy.folder = Folder()
-        jobs = [partial(copy.write, index) for index in np.ndindex(copy.counts)]
-        copy.written = np.reshape(run_all(jobs, copy.job_bytes), copy.counts)
+        copy.stage()
 
 
 def pieces_of(box: Box, chunks: Sequence[int]) -> list[Piece]:

@@ -10,6 +10,7 @@ import numpy as np
 from dimred_dask.engine.data.dataset import BLOCK_BYTES
 from dimred_dask.engine.data.matrix import ALL, Matrix, regular_edges
 from dimred_dask.sources.files import Source
+from dimred_dask.sources.ndarrays.limits import check_shape, check_size
 
 Box: TypeAlias = tuple[slice, ...]
 """A start and a stop on each axis."""
@@ -34,6 +35,7 @@ class Cube(ABC):
     def read(self, box: Box) -> np.ndarray: ...
 
     def whole(self) -> np.ndarray:
+        check_size(self.source, "values in a coordinate", prod(self.shape))
         return self.read(tuple(slice(0, length) for length in self.shape))
 
     def unpacked(self, copies: list[Any]) -> "Cube":
@@ -51,9 +53,10 @@ class Flattened(Matrix):
         split = len(sample_axes)
         self.sample_shape, self.feature_shape = shape[:split], shape[split:]
         self.shape = prod(self.sample_shape), prod(self.feature_shape)
+        check_shape(cube.source, self.shape)
         self.dtype = np.dtype(np.uint8) if cube.dtype.kind == "b" else cube.dtype
-        self.row_edges = _edges(self.sample_shape, grain[:split])
-        self.column_edges = _edges(self.feature_shape, grain[split:])
+        self.row_edges = _edges(self.sample_shape, grain[:split], cube.source)
+        self.column_edges = _edges(self.feature_shape, grain[split:], cube.source)
         self.remote, self.decodes = cube.source.location.remote, cube.decodes
         rearranged = len(shape) > 2 and (split > 1 or self.axes != sorted(self.axes))
         self.read_overhead, self.read_buffers = cube.copies + 2 * rearranged, cube.buffers
@@ -149,12 +152,13 @@ def _placed(boxes: list[Box]) -> Iterator[tuple[slice, Box]]:
         yield slice(start, start := start + size(box)), box
 
 
-def _edges(shape: Sequence[int], grain: Sequence[int]) -> np.ndarray | None:
+def _edges(shape: Sequence[int], grain: Sequence[int], source: Source) -> np.ndarray | None:
     """Where flattened axes can be cut without cutting a chunk."""
     coarse = [axis for axis, length in enumerate(shape) if min(grain[axis], length) > 1]
     if not coarse:
         return None
     axis = coarse[0]
+    check_size(source, "chunks", prod(shape[:axis]) * -(-shape[axis] // grain[axis]))
     along = regular_edges(shape[axis], grain[axis])[:-1] * prod(shape[axis + 1 :])
     outer = np.arange(prod(shape[:axis])) * prod(shape[axis:])
     return np.append((outer[:, None] + along).ravel(), prod(shape))
