@@ -13,6 +13,7 @@ from dimred_dask.errors import InputError
 from dimred_dask.sources.files import Source, find
 from dimred_dask.sources.fit_preprocessing import choose, refit
 from dimred_dask.sources.layout import joined_grids, some
+from dimred_dask.sources.ndarrays.absent import announce
 from dimred_dask.sources.options import Elsewhere, InputOptions
 from dimred_dask.sources.parts import ROLES, FileRows, Part, Provenance, Request
 from dimred_dask.sources.preparation import Preparation
@@ -74,8 +75,7 @@ def open_requested(request: Request, sources: Sequence[Source]) -> Dataset:
         if not keep.any():
             raise InputError(f"No row of {filled[0].name} lies in input.range, {given.range}.")
         data = _with_rows(data, Runs.where(keep))
-    if absent := data.provenance.absent_chunks:
-        notice(f"{absent:,} chunk(s) of the input are absent, and are read as its fill value.")
+    announce(data.provenance.absent_chunks)
     return prepared(*((data, model) if model else choose(data, filled[0], request)))
 
 

@@ -211,6 +211,6 @@ def test_hdf5_cubes_with_a_label_image(tmp_path, storage, user_block):
     with h5py.File(path := tmp_path / "scene.h5", "w", userblock_size=user_block) as file:
         file.create_dataset("scene/cube", cube.shape, ">i2", fillvalue=3, **storage)[:8] = cube[:8]
         file["scene/truth"] = labels
-    data = open_dataset(path, sample_dims=[0, 1], labels="truth")
+    data = open_dataset(path, sample_dims=[0, 1], labels="truth", allow="absent_chunks")
     np.testing.assert_array_equal(values_of(data), cube.reshape(63, 5))
     np.testing.assert_array_equal(data.labels[5:40], labels.ravel()[5:40])

@@ -8,6 +8,8 @@ import numpy as np
 from dimred_dask.engine.data.dataset import LARGEST_BLOCK_BYTES, Column
 from dimred_dask.errors import InputError
 from dimred_dask.sources.layout import Grid, Layout, some
+from dimred_dask.sources.ndarrays.absent import WAIVE, checked_count
+from dimred_dask.sources.ndarrays.condensed import with_square
 from dimred_dask.sources.ndarrays.cube import Cube, Flattened
 from dimred_dask.sources.ndarrays.tree import Tree
 from dimred_dask.sources.ndarrays.variables import Variable, chosen_name
@@ -24,6 +26,8 @@ def read_tree(tree: Tree, request: Request) -> Part | Side:
     if request.side:
         grid = array.grid(range(len(array.shape))) if array.node.dims else None
         return Side(array.column(), prod(array.shape), grid, tree.copies)
+    if request.distances and len(array.shape) == 1:
+        array = Variable(with_square(tree, array.name, request), array.name)
     return _part(array, request)
 
 
@@ -70,7 +74,7 @@ def _part(array: Variable, request: Request) -> Part:
         in_range,
         kept,
         {"variable": array.name, "sample_axes": axes, "axes": len(array.shape)},
-        absent_chunks=0 if request.metadata_only else array.tree.absent_chunks(array.name),
+        absent_chunks=_absent_chunks(array, axes, in_range, request),
         copies=array.tree.copies,
     )
 
@@ -95,6 +99,15 @@ def _sample_axes(array: Variable, request: Request) -> list[int]:
             "Name each at most once, and leave one for the features."
         )
     return axes
+
+
+def _absent_chunks(
+    array: Variable, axes: list[int], in_range: np.ndarray | None, request: Request
+) -> int:
+    if request.metadata_only or not (absent := array.tree.absent(array.name)):
+        return 0
+    remedy = None if request.options.allows("absent_chunks") else WAIVE
+    return checked_count(absent, array.cube(), str(array), axes, in_range, remedy)
 
 
 def _needed(array: Variable, name: str, key: str) -> Variable:

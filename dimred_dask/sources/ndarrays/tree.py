@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from dimred_dask.sources.files import Source
+from dimred_dask.sources.ndarrays.absent import Absent
 from dimred_dask.sources.ndarrays.cube import Cube
 
 
@@ -41,8 +42,9 @@ class Tree(ABC):
     @abstractmethod
     def cube(self, name: str) -> Cube: ...
 
-    def absent_chunks(self, name: str) -> int:
-        return 0
+    def absent(self, name: str) -> Absent | None:
+        """The array's chunks that are not stored, if any."""
+        return None
 
 
 def join(group: str, name: str) -> str:
