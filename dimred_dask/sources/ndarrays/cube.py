@@ -119,7 +119,8 @@ def plain_dtype(dtype: np.dtype) -> np.dtype:
 def plain(values: np.ndarray) -> np.ndarray:
     """`values` in their `plain_dtype`, with bytes as text."""
     if values.dtype.kind == "S" or (values.size and isinstance(values.flat[0], bytes)):
-        text = [item.decode(errors="replace") for item in values.ravel().tolist()]
+        encoding = "latin-1" if values.dtype == "S1" else "utf-8"  # a byte may be part of a letter
+        text = [item.decode(encoding, "replace") for item in values.ravel().tolist()]
         return np.array(text, dtype=object).reshape(values.shape)
     return values.astype(plain_dtype(values.dtype), copy=False)
 
