@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -45,10 +46,13 @@ def as_training_data(X: Any) -> Dataset:
 def as_new_data(X: Any, preparation: Preparation | None, names: Any) -> Dataset:
     """`X`, to be conformed to a model that has this preparation, or features of these names."""
     names = names if preparation is None else preparation.names
-    if names is not None and _names(getattr(X, "columns", ())) is not None:
-        known = set(names)  # any other column may be text
-        X = X[[name for name in X.columns if name in known] or list(X.columns)]
-    data = as_dataset(X)
+    known, columns = set(() if names is None else names), list(getattr(X, "columns", ()))
+    if known and columns and (_names(columns) is not None or known <= set(map(str, columns))):
+        columns = [name for name in columns if str(name) in known] or columns  # others may be text
+        data = as_dataset(X := X[list(dict.fromkeys(columns))])
+        data = replace(data, names=np.array(list(map(str, X.columns)), dtype=object))
+    else:
+        data = as_dataset(X)
     if _rescales(preparation) and data.preparation is None and _is(X, "dask.array", "Array"):
         from dimred_dask.engine.passes.dask_array import datasets_behind
 
@@ -134,8 +138,12 @@ def _native(values: Any) -> Any:
 
 
 def _names(columns: Any) -> np.ndarray | None:
-    named = len(columns) and all(isinstance(name, str) for name in columns)
-    return np.array(columns, dtype=object) if named else None
+    """Text, or numbers such as wavelengths. The numbers 0, 1, 2, ... are only positions."""
+    labels = list(columns)
+    named = all(isinstance(name, str | Real) for name in labels)
+    if not named or labels == list(range(len(labels))):
+        return None
+    return np.array(list(map(str, labels)), dtype=object)
 
 
 def _is(X: Any, module: str, name: str) -> bool:

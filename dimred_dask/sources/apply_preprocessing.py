@@ -7,6 +7,7 @@ import numpy as np
 
 from dimred_dask.engine.data.dataset import Dataset
 from dimred_dask.errors import InputError
+from dimred_dask.sources.agreement import refuse_other_quantity
 from dimred_dask.sources.layout import Layout
 from dimred_dask.sources.preparation import Preparation
 from dimred_dask.sources.stages import prepared, selecting
@@ -48,7 +49,8 @@ def _is_prepared_by(data: Dataset, preparation: Preparation) -> bool:
 
 def _bare(data: Dataset, preparation: Preparation) -> Dataset:
     width, used = data.shape[1], preparation.used
-    by_name = data.names is not None and preparation.names is not None
+    has_labels = preparation.names is not None or (preparation.grid and width == preparation.width)
+    by_name = data.names is not None and has_labels
     if not by_name and width != preparation.width:
         if used is None or width != len(used):
             raise InputError(
@@ -68,6 +70,9 @@ def _opened(data: Dataset, preparation: Preparation) -> Dataset:
     refuse_contradiction(preparation, "normalize", own.normalize)
     refuse_contradiction(preparation, "log1p", own.log1p or None)
     refuse_contradiction(preparation, "feature_weights", own.options.get("feature_weights"))
+    refuse_other_quantity(
+        own.quantity, preparation.quantity, "The dataset", "the model", own.variable_is_given
+    )
     columns = preparation.find(own, preparation.used, "The dataset", "the model")
     if own.used is not None:
         in_matrix = np.full(own.width, -1)

@@ -41,6 +41,7 @@ def choose(data: Dataset, part: Part, request: Request) -> tuple[Dataset, Prepar
         missing=options.missing or "error",
         feature_weights=_feature_weights(part, request, features),
         options={**part.options, **options.for_model},
+        quantity=part.quantity,
     )
     if options.missing == "mean":
         unread = request.metadata_only or not data.shape[0]

@@ -7,19 +7,20 @@ from typing import Any
 import numpy as np
 
 from dimred_dask.engine.data.dataset import Column, Dataset
-from dimred_dask.engine.data.matrix import InMemory, Matrix
 from dimred_dask.engine.runtime import notice
 from dimred_dask.errors import InputError
+from dimred_dask.sources.agreement import matched
 from dimred_dask.sources.files import Source, find
 from dimred_dask.sources.fit_preprocessing import choose, refit
 from dimred_dask.sources.layout import joined_grids, some
-from dimred_dask.sources.options import Elsewhere, InputOptions
+from dimred_dask.sources.options import Elsewhere, InputOptions, listed
 from dimred_dask.sources.parts import ROLES, FileRows, Part, Provenance, Request
 from dimred_dask.sources.preparation import Preparation
 from dimred_dask.sources.reading import read_parts, read_side
 from dimred_dask.sources.stacks import Stacked, StackedColumn
 from dimred_dask.sources.stages import prepared
-from dimred_dask.sources.views import RowsOfColumn, RowsView, Runs, with_columns
+from dimred_dask.sources.timelines import time_order
+from dimred_dask.sources.views import RowsOfColumn, RowsView, Runs
 
 
 class OpenedDataset(Dataset):
@@ -56,9 +57,9 @@ def open_requested(request: Request, sources: Sequence[Source]) -> Dataset:
     """`open_dataset`, for files that have been listed."""
     given = request.options
     model = refit(request.model, given) if request.model else None
-    parts = read_parts(sources, request)
+    parts = _in_order(read_parts(sources, request), given)
     filled = [part for part in parts if part.matrix.shape[0]] or parts[:1]
-    matrices = [_aligned(part, filled[0], model) for part in filled]
+    matrices, quantity = matched(filled, model, given)
     data: Dataset = OpenedDataset(
         matrices[0] if len(matrices) == 1 else Stacked(matrices),
         ids=_column("ids", filled, request),
@@ -76,38 +77,34 @@ def open_requested(request: Request, sources: Sequence[Source]) -> Dataset:
         data = _with_rows(data, Runs.where(keep))
     if absent := data.provenance.absent_chunks:
         notice(f"{absent:,} chunk(s) of the input are absent, and are read as its fill value.")
-    return prepared(*((data, model) if model else choose(data, filled[0], request)))
+    first = replace(filled[0], quantity=quantity)
+    return prepared(*((data, model) if model else choose(data, first, request)))
 
 
 def rows_from(data: Dataset, start: int) -> Dataset:
     """The rows from `start` on, numbered from 0: what a growing array has gained."""
     if not start:
         return data
-    files = tuple(
-        FileRows(file.name, max(file.start - start, 0), file.stop - start)
-        for file in data.provenance.files
-        if file.stop > start
-    )
+    files = tuple(_from_row(file, start) for file in data.provenance.files if file.stop > start)
     later = _with_rows(data, Runs(np.array([start]), np.array([0, data.shape[0] - start])))
     return replace(later, provenance=replace(data.provenance, files=files))
 
 
-def _aligned(part: Part, first: Part, model: Preparation | None) -> Matrix:
-    if part.matrix.shape == (0, 0):
-        if model is None:
-            raise InputError(f"The input has no rows: {part.name} is empty.")
-        width = model.width if model.used is None else len(model.used)
-        return InMemory(np.empty((0, width)))
-    if model:
-        return with_columns(
-            part.matrix, model.find(part.layout, model.used, part.name, "the model")
-        )
-    if part.layout is first.layout:
-        return part.matrix
-    columns = first.layout.find(part.layout, None, part.name, first.name)
-    if part.layout.width != first.layout.width:
-        part.layout.find(first.layout, None, first.name, part.name)  # it names what is extra
-    return with_columns(part.matrix, columns)
+def _from_row(file: FileRows, start: int) -> FileRows:
+    line, rows = file.timeline, file.stop - max(file.start, start)
+    if line:
+        steps = len(line.times) * rows // max(1, file.stop - file.start)
+        line = replace(line, times=line.times[len(line.times) - steps :])
+    return FileRows(file.name, file.stop - start - rows, file.stop - start, line)
+
+
+def _in_order(parts: list[Part], options: InputOptions) -> list[Part]:
+    """A folder or glob goes by its times, unless ids or the like line up with its names."""
+    if len(listed(options.path)) > 1 or any(
+        isinstance(getattr(options, role), Elsewhere) for role in ROLES
+    ):
+        return parts
+    return [parts[at] for at in time_order([(part.name, part.timeline) for part in parts])]
 
 
 def _column(role: str, parts: Sequence[Part], request: Request) -> Column | None:
@@ -125,7 +122,8 @@ def _column(role: str, parts: Sequence[Part], request: Request) -> Column | None
             notice(f"The {role} that other files bring are not kept: {some(lacking)} has none.")
         return None
     columns = [part.rows[role] for part in parts]
-    return columns[0] if len(columns) == 1 else StackedColumn(columns, lengths)
+    names = [part.name for part in parts]
+    return columns[0] if len(columns) == 1 else StackedColumn(columns, lengths, names)
 
 
 def _in_range(part: Part) -> np.ndarray:
@@ -146,7 +144,7 @@ def _provenance(parts: Sequence[Part], filled: Sequence[Part]) -> Provenance:
     files, start = [], 0
     for part in parts:
         rows = part.matrix.shape[0] if part.in_range is None else int(part.in_range.sum())
-        files.append(FileRows(part.name, start, start := start + rows))
+        files.append(FileRows(part.name, start, start := start + rows, part.timeline))
     return Provenance(
         tuple(files),
         joined_grids([part.samples for part in filled]),

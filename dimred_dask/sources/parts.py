@@ -12,6 +12,8 @@ from dimred_dask.sources.files import Source
 from dimred_dask.sources.layout import Grid, Layout
 from dimred_dask.sources.options import Elsewhere, InputOptions
 from dimred_dask.sources.preparation import Preparation
+from dimred_dask.sources.quantities import Quantity
+from dimred_dask.sources.timelines import Timeline
 
 ROLES = ("ids", "labels", "weights")
 
@@ -75,6 +77,9 @@ class Part:
     """The number of rows is a guess, because only metadata was read."""
     copies: Sequence[Any] = ()
     """The `Unpacked` arrays in it, which must be staged on scratch before it is read."""
+    quantity: Quantity = field(default_factory=dict)
+    timeline: Timeline | None = None
+    """The times of the rows that are in range, if a sample axis is one of time."""
 
 
 @dataclass(frozen=True)
@@ -94,6 +99,7 @@ class FileRows:
     name: str
     start: int
     stop: int
+    timeline: Timeline | None = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,6 +11,7 @@ import numpy as np
 from dimred_dask.errors import InputError
 from dimred_dask.numerics.blocks.arrays import Array, namespace
 from dimred_dask.sources.layout import Layout
+from dimred_dask.sources.quantities import Quantity, first_difference
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +32,13 @@ class Preparation(Layout):
     """The options that chose the array, its sample axes, its columns and their weights."""
     training_gaps: np.ndarray | None = None
     """How many of each feature's cells `missing: mean` filled in the training data."""
+    quantity: Quantity = field(default_factory=dict)
+    """What the training files said that they measure. Empty if `mixed_units` was allowed."""
+
+    @property
+    def variable_is_given(self) -> bool:
+        """`input.variable` chose the array, so its name need not be the model's."""
+        return bool(self.options.get("variable_is_given"))
 
     @cached_property
     def features(self) -> np.ndarray:
@@ -63,6 +71,8 @@ class Preparation(Layout):
             return None
         if (self.normalize, self.log1p) != (other.normalize, other.log1p):
             return "normalize or log1p"
+        if key := first_difference(other.quantity, self.quantity, other.variable_is_given):
+            return f"{key} ({self.quantity[key]} and {other.quantity[key]})"
         try:
             used = self.find(other, self.used, "", "")
         except InputError:

@@ -19,6 +19,17 @@ def within(values: np.ndarray, bounds: tuple[Any, Any], name: str) -> np.ndarray
     return keep
 
 
+def within_longitudes(values: np.ndarray, bounds: tuple[Any, Any], name: str) -> np.ndarray:
+    """Eastwards from the first bound to the second, whether either runs from -180 or from 0."""
+    if not all(isinstance(bound, int | float) for bound in bounds):
+        return within(values, bounds, name)
+    west, east = bounds
+    east = east if east >= west else west + (east - west) % 360
+    # The bounds are turned and not the values, so that a cell on a bound stays on it.
+    turned = ((round(west + turn, 10), round(east + turn, 10)) for turn in range(-720, 721, 360))
+    return np.asarray(np.any([within(values, ends, name) for ends in turned], axis=0))
+
+
 def _compare(values: np.ndarray, bound: Any, is_upper: bool, name: str) -> np.ndarray:
     if values.dtype.kind in "biuf":
         if isinstance(bound, str):

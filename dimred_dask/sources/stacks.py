@@ -15,6 +15,7 @@ from dimred_dask.engine.data.matrix import (
     overlaps,
     regular_edges,
 )
+from dimred_dask.errors import InputError
 from dimred_dask.numerics.blocks.arrays import Array, is_sparse
 from dimred_dask.numerics.blocks.tiles import stack
 from dimred_dask.store.arrays import TEXT, storable
@@ -60,20 +61,52 @@ class Stacked(Matrix):
 
 
 class StackedColumn:
-    def __init__(self, parts: Sequence[Column], lengths: Sequence[int]) -> None:
+    def __init__(
+        self, parts: Sequence[Column], lengths: Sequence[int], names: Sequence[str] = ()
+    ) -> None:
         self.parts, self.starts = PerFile(enumerate(parts)), np.cumsum([0, *lengths])
         dtypes = {part.dtype for part in parts}
         alike = len({"f" if dtype.kind in "biu" else dtype.kind for dtype in dtypes}) == 1
         self.dtype = np.result_type(*dtypes) if alike else np.dtype(object)
+        if self.dtype.kind == "f" and all(dtype.kind != "f" for dtype in dtypes):
+            self.dtype = np.dtype(np.uint64)  # NumPy joins it to a signed type as float64
+        self.doubtful = {
+            at: names[at] if names else f"File {at + 1}"
+            for at, part in enumerate(parts)
+            if may_change(part.dtype, self.dtype)
+        }
 
     def __getitem__(self, rows: slice) -> np.ndarray:
-        pieces = [self.parts[at][part] for at, part, _ in overlaps(self.starts, rows)]
+        pieces = []
+        for at, part, _ in overlaps(self.starts, rows):
+            pieces.append(piece := self.parts[at][part])
+            if at in self.doubtful:
+                pieces[-1] = exactly(piece, self.dtype, self.doubtful[at], "another file")
         if self.dtype.kind == "O":
             pieces = [piece if piece.dtype == TEXT else storable(piece, TEXT) for piece in pieces]
         return np.concatenate([np.empty(0, self.dtype), *pieces], dtype=self.dtype)
 
     def files_of(self, rows: slice) -> Files:
         return _files_of(self.parts, self.starts, rows)
+
+
+def may_change(integers: np.dtype, dtype: np.dtype) -> bool:
+    """Whether only some of these integers fit a type of numbers that is as large."""
+    if integers.kind not in "iu" or dtype.kind not in "iuf" or integers.kind == dtype.kind:
+        return False
+    return dtype.itemsize == 8 and (integers.itemsize == 8 or dtype.kind == "u")
+
+
+def exactly(integers: np.ndarray, dtype: np.dtype, here: str, there: str) -> np.ndarray:
+    """Ids or labels in the type that they have elsewhere, which must change none of them."""
+    limit = 2**53  # up to which float64 has every integer
+    low, high = (-limit, limit) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    for changed in integers[(integers < low) | (integers > high)][:1]:
+        raise InputError(
+            f"{here} has the id or label {changed} as {integers.dtype}, but {there} has {dtype}, "
+            "which cannot hold it exactly. Write them with one type in every file, or as text."
+        )
+    return integers.astype(dtype)
 
 
 def _files_of(parts: PerFile, starts: np.ndarray, rows: slice) -> Files:

@@ -175,7 +175,8 @@ def test_new_grids_are_matched_by_coordinate(tmp_path):
     path = write(turned, tmp_path / "turned.nc")
     for data in (open_dataset(path), open_dataset(path, preparation=model.preparation_)):
         np.testing.assert_allclose(model.transform(data), expected, atol=1e-10)
-    np.testing.assert_array_equal(read([tmp_path / "x.nc", path])[24:], wet(field))
+    both = read([tmp_path / "x.nc", path], allow="repeated_samples")
+    np.testing.assert_array_equal(both[24:], wet(field))
     shifted = write(field.assign_coords(lat=field["lat"] + 0.5), tmp_path / "shifted.nc")
     with pytest.raises(InputError, match=r"shifted\.nc lacks the cell lat=75\.1"):
         open_dataset(shifted, preparation=model.preparation_)

@@ -83,7 +83,7 @@ class KernelMethod(Method):
         if width != data.shape[1]:
             raise InputError(f"The landmarks have {width} features, and the input {data.shape[1]}.")
         given = getattr(self.landmarks, "columns", None)
-        if not (given is None or data.names is None or list(given) == list(data.names)):
+        if not (given is None or data.names is None or [*map(str, given)] == [*data.names]):
             raise InputError("The landmarks' columns must be the input's, in the same order.")
         return count
 

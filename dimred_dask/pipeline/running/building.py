@@ -73,8 +73,11 @@ def build(job: Job, draft: Draft) -> dict[str, Any]:
             *found.score_errors,
             score_error(steps[-1], counts.get(SCATTER)),
         ]
-    ranges = zip(job.inputs.files, data.provenance.files, strict=True)
-    sources = [job.inputs.record(file, rows.start, rows.stop, data) for file, rows in ranges]
+    files = {file.name: file for file in job.inputs.files}
+    sources = [
+        job.inputs.record(files[rows.name], rows.start, rows.stop, data)
+        for rows in data.provenance.files
+    ]
     job.inputs.check_unchanged(job.inputs.files)
     provenance = replace(data.provenance, files=(), filled=counts.get(FILLED))
     draft.add_tree("input", "provenance", provenance)

@@ -68,10 +68,10 @@ class Ledger:
         self.sources.append(entry)
         return self.files[name]
 
-    def identity(self) -> str:
+    def identity(self, in_time_order: bool) -> str:
         """The job's own, only if running it afresh would give these rows from this model."""
         names = [source["name"] for source in self.sources]
-        if self.job.model_id and names == [redact(name) for name in self.files]:
+        if self.job.model_id and in_time_order and names == [redact(name) for name in self.files]:
             return self.job.identity
         return digest(self.present.record["identity"], self.job.identity)
 
@@ -121,7 +121,8 @@ class Ledger:
         if not self._is_unchanged(known[-1]):
             if last.stop <= rows or not self._agrees(data, self.sources, last.start):
                 raise InputError(f"{last.name} has changed, and append only adds rows.")
-            new.insert(0, replace(last, start=rows))
+            gained = rows_from(data, rows).provenance.files[0].timeline
+            new.insert(0, replace(last, start=rows, timeline=gained))
         files = tuple(replace(file, start=file.start - rows, stop=file.stop - rows) for file in new)
         return replace(rows_from(data, rows), provenance=replace(data.provenance, files=files))
 

@@ -61,7 +61,9 @@ class ClassicTree(Tree):
             return None if name else Node()
         axes = array.ndim - _is_text(array)
         attributes = with_default_fill(vars(array), array.dtype)
-        return Node(attributes, array.shape[:axes], array.dtype, array.dimensions[:axes])
+        return Node(
+            attributes, array.shape[:axes], plain_dtype(array.dtype), array.dimensions[:axes]
+        )
 
     def arrays(self) -> list[str]:
         return list(self.variables)

@@ -8,23 +8,33 @@ import numpy as np
 from dimred_dask.engine.data.dataset import LARGEST_BLOCK_BYTES, Column
 from dimred_dask.errors import InputError
 from dimred_dask.sources.layout import Grid, Layout, some
+from dimred_dask.sources.ndarrays.conventions import is_time
+from dimred_dask.sources.ndarrays.coordinates import (
+    coslat,
+    is_longitude,
+    labelled,
+    quantity_of,
+    starts_with_space,
+    time_of_map,
+)
 from dimred_dask.sources.ndarrays.cube import Cube, Flattened
 from dimred_dask.sources.ndarrays.tree import Tree
-from dimred_dask.sources.ndarrays.variables import Variable, chosen_name
+from dimred_dask.sources.ndarrays.variables import Measured, Variable, as_coordinate, chosen_name
 from dimred_dask.sources.parts import Part, Request, Side
-from dimred_dask.sources.ranges import within
+from dimred_dask.sources.ranges import within, within_longitudes
+from dimred_dask.sources.timelines import Timeline
 
 _TALLEST = 1 << 20
 """Chunks of more rows are decoded to scratch too: their scores take more than they do."""
-_LATITUDES = ("lat", "latitude", "nav_lat", "lats", "xlat")
 
 
 def read_tree(tree: Tree, request: Request) -> Part | Side:
-    array = Variable(tree, chosen_name(tree, request))
+    name = chosen_name(tree, request)
     if request.side:
+        array = Variable(tree, name)
         grid = array.grid(range(len(array.shape))) if array.node.dims else None
         return Side(array.column(), prod(array.shape), grid, tree.copies)
-    return _part(array, request)
+    return _part(Measured(tree, name), request)
 
 
 def as_matrix(cube: Cube, sample_axes: list[int], name: str, copies: list[Any]) -> Flattened:
@@ -40,11 +50,11 @@ def as_matrix(cube: Cube, sample_axes: list[int], name: str, copies: list[Any]) 
 
 def _part(array: Variable, request: Request) -> Part:
     axes = _sample_axes(array, request)
-    samples = array.grid(axes)
+    samples = array.grid(axes) if axes else _one_sample(array)
     features = array.grid([axis for axis in range(len(array.shape)) if axis not in axes])
     matrix = as_matrix(array.cube(), axes, str(array), array.tree.copies)
     rows = {role: _per_row(array, name, samples, role) for role, name in request.roles.items()}
-    timeline = samples.coordinates.get(samples.dims[0]) if len(axes) == 1 else None
+    timeline = samples.coordinates.get(samples.dims[0]) if len(axes) <= 1 else None
     own_ids = timeline is not None and request.options.ids is None
     if timeline is not None and own_ids:
         rows["ids"] = timeline.astype(object) if timeline.dtype.kind == "U" else timeline
@@ -56,11 +66,16 @@ def _part(array: Variable, request: Request) -> Part:
     in_range, kept = _in_range(array, samples, features, request, per_feature)
     names = features.coordinates.get(features.dims[0]) if len(features.dims) == 1 else None
     names = names.astype(object) if names is not None and names.dtype.kind == "U" else None
+    features = labelled(array, features) if names is None else features
     is_grid = names is None and (
-        len(array.shape) > 2 or bool(samples.coordinates or features.coordinates)
+        len(array.shape) > 2
+        or len(features.dims) > 1
+        or bool(samples.coordinates or features.coordinates or features.labels)
     )
-    if kept and len(axes) == 1:
+    times = _timeline(array, kept) if kept else None
+    if kept and len(axes) <= 1:
         kept = Grid(kept.dims, kept.shape) if own_ids else None
+    taken = {"variable": array.name, "sample_axes": axes, "axes": len(array.shape)}
     return Part(
         str(array.tree.source),
         matrix,
@@ -69,22 +84,42 @@ def _part(array: Variable, request: Request) -> Part:
         per_feature,
         in_range,
         kept,
-        {"variable": array.name, "sample_axes": axes, "axes": len(array.shape)},
+        taken | ({"variable_is_given": True} if request.options.variable else {}),
         absent_chunks=0 if request.metadata_only else array.tree.absent_chunks(array.name),
         copies=array.tree.copies,
+        quantity=quantity_of(array, samples),
+        timeline=times,
     )
+
+
+def _one_sample(array: Variable) -> Grid:
+    if (time := time_of_map(array)) is None:
+        return Grid(("sample",), (1,))
+    return Grid((time.leaf,), (1,), {time.leaf: as_coordinate(time.values().ravel())})
+
+
+def _timeline(array: Variable, samples: Grid) -> Timeline | None:
+    for dim in samples.coordinates:
+        if (axis := array.beside(dim)) and is_time(axis.node.attributes):
+            return Timeline.of(samples, dim, axis.text("units"))
+    return None
 
 
 def _sample_axes(array: Variable, request: Request) -> list[int]:
     count, asked, model = len(array.shape), request.options.sample_dims, request.model
+    if count == 1 and asked is None and time_of_map(array):
+        return []
     if count < 2:
         raise InputError(
             f"{array} has the shape {array.shape}, and samples by features need two axes or more."
         )
     if asked is None:
-        if model and model.grid and array.node.dims and set(model.grid.dims) < set(array.dims):
+        if model and model.grid and array.node.dims and set(model.grid.dims) <= set(array.dims):
             return [axis for axis, dim in enumerate(array.dims) if dim not in model.grid.dims]
-        return list(request.fitted("sample_axes")) if request.fitted("axes") == count else [0]
+        if request.fitted("axes") == count:
+            fitted = list(request.fitted("sample_axes"))
+            return fitted if fitted or time_of_map(array) else [0]
+        return [] if array.node.dims and time_of_map(array) and starts_with_space(array) else [0]
     known: dict[Any, int] = {axis: axis % count for axis in range(-count, count)}
     known |= {dim: axis for axis, dim in enumerate(array.dims)}
     axes = [known[dim] for dim in asked if dim in known]
@@ -112,6 +147,8 @@ def _per_row(array: Variable, name: str, samples: Grid, role: str) -> Column:
         return found.column([dims.index(dim) for dim in samples.dims])
     if dims:
         return samples.spread(found.values(), dims)
+    if rows == 1 and not found.shape:
+        return found.values().ravel()
     if found.shape in ((rows,), (rows, 1)):
         return found.column()
     raise InputError(f"input.{role}: {found} has the shape {found.shape}; the rows are {samples}.")
@@ -119,23 +156,11 @@ def _per_row(array: Variable, name: str, samples: Grid, role: str) -> Column:
 
 def _per_feature(array: Variable, name: str, features: Grid) -> np.ndarray | None:
     if name == "coslat":
-        return _coslat(array, features)
+        return coslat(array, features)
     if (found := array.beside(name)) is None:
         return None
     dims = found.over(features)
     return features.spread(found.values(), dims) if dims else found.values().ravel()
-
-
-def _coslat(array: Variable, features: Grid) -> np.ndarray:
-    for found in (Variable(array.tree, name) for name in array.tree.arrays()):
-        attributes, leaf = found.node.attributes, found.name.rpartition("/")[2]
-        named = leaf.lower() in _LATITUDES or attributes.get("standard_name") == "latitude"
-        if (named or attributes.get("units") == "degrees_north") and (dims := found.over(features)):
-            cosine = np.cos(np.deg2rad(found.values().astype(np.float64)))
-            return features.spread(np.sqrt(cosine.clip(0)), dims)
-    raise InputError(
-        f"feature_weights: coslat needs a latitude, and the features of {array} have none."
-    )
 
 
 def _in_range(
@@ -146,14 +171,18 @@ def _in_range(
     kept: Grid | None = samples
     dims: tuple[str, ...]
     for name, bounds in request.ranges.items():
-        if name in samples.dims and name not in samples.coordinates and not array.beside(name):
+        found = array.beside(name)
+        if found and name in samples.coordinates:  # a map's single time has no axis of its own
+            values, dims = found.values().ravel(), (name,)
+        elif name in samples.dims and not found:
             values, dims = np.arange(samples.shape[samples.dims.index(name)]), (name,)
         else:
             found = _needed(array, name, "range")
             values, dims = found.values(), found.over(samples) or found.over(features) or ()
         if not dims:
             raise InputError(f"input.range: {name} does not lie along the axes of {array}.")
-        inside = within(values, bounds, name)
+        is_circle = found and is_longitude(found, values)
+        inside = (within_longitudes if is_circle else within)(values, bounds, name)
         if dims[0] in features.dims:
             per_feature["range"] = features.spread(inside, dims) & per_feature.get("range", True)
             continue

@@ -1,4 +1,4 @@
-"""The CF conventions of NetCDF and of xarray's Zarr: packed values, fill values and times."""
+"""The CF conventions of NetCDF and of xarray's Zarr: packed values, gaps and times."""
 
 import re
 from contextlib import suppress
@@ -10,6 +10,18 @@ import numpy as np
 from dimred_dask.sources.ndarrays.cube import Box, Cube
 
 _GAP_MARKS = ("_FillValue", "missing_value")
+DEFAULT_FILL = "netcdf_default_fill"
+"""An attribute that we give to each variable of a NetCDF file; None unless it holds integers."""
+_INTEGER_FILLS = {
+    "i2": -32767,
+    "u2": 65535,
+    "i4": -2147483647,
+    "u4": 4294967295,
+    "i8": -9223372036854775806,
+    "u8": 18446744073709551614,
+}
+"""Bytes have too few values to spare one."""
+_PACKING = ("scale_factor", "add_offset")
 _TIME_UNITS = re.compile(r"\w+ +since +-?\d+-\d")
 _REAL_CALENDARS = ("standard", "gregorian", "proleptic_gregorian")
 _DECODING_TIMES = Lock()  # xarray swaps the process's warning filters meanwhile
@@ -18,23 +30,31 @@ _DECODING_TIMES = Lock()  # xarray swaps the process's warning filters meanwhile
 class Decoded(Cube):
     """Gaps become NaN, and packed integers their values."""
 
-    def __init__(self, cube: Cube, attributes: dict[str, Any]) -> None:
-        self.cube, self.attributes = cube, attributes
+    def __init__(self, cube: Cube, attributes: dict[str, Any], strict: bool) -> None:
+        self.cube, self.attributes, self.strict = cube, attributes, strict
         self.source, self.shape, self.grain = cube.source, cube.shape, cube.grain
         self.buffers, self.copies = cube.buffers, cube.copies + 1
-        self.marks = _marks(attributes, cube.dtype)
         self.scale, self.offset = (
-            np.ravel(attributes[name])[0] if name in attributes else None
-            for name in ("scale_factor", "add_offset")
+            np.ravel(attributes[name])[0] if name in attributes else None for name in _PACKING
         )
         packing = [number for number in (self.scale, self.offset) if number is not None]
         self.dtype = np.result_type(np.float32, cube.dtype, *packing)
+        unsigned = cube.dtype.kind == "i" and str(attributes.get("_Unsigned")).lower() == "true"
+        self.stored = np.dtype(f"u{cube.dtype.itemsize}") if unsigned else cube.dtype
+        self.marks = _marks(attributes, cube.dtype)
+        bounds: tuple[Any, Any] = self._valid_range() if strict else (None, None)
+        self.low, self.high = bounds
+        if strict and not unsigned and (fill := attributes.get(DEFAULT_FILL)):
+            self.marks.append(fill)
 
     def read(self, box: Box) -> np.ndarray:
         stored = self.cube.read(box)
         gaps = [stored == mark for mark in self.marks]
-        if stored.dtype.kind == "i" and str(self.attributes.get("_Unsigned")).lower() == "true":
-            stored = stored.view(f"u{stored.itemsize}")
+        stored = stored.view(self.stored)
+        if self.low is not None:
+            gaps.append(stored < self.low)
+        if self.high is not None:
+            gaps.append(stored > self.high)
         values = stored.astype(self.dtype, copy=not stored.flags.writeable)
         if self.scale is not None:
             values *= self.scale
@@ -46,14 +66,43 @@ class Decoded(Cube):
         return values
 
     def unpacked(self, copies: list[Any]) -> Cube:
-        return Decoded(self.cube.unpacked(copies), self.attributes)
+        return Decoded(self.cube.unpacked(copies), self.attributes, self.strict)
+
+    def _valid_range(self) -> tuple[Any, Any]:
+        """In stored numbers. As in netCDF4, a bound that their type cannot hold is ignored."""
+        given = np.ravel(self.attributes.get("valid_range", ()))
+        bounds = [self._as_stored(bound) for bound in given]
+        if len(bounds) != 2 or None in bounds:
+            ends = [self.attributes.get(name) for name in ("valid_min", "valid_max")]
+            return self._as_stored(ends[0]), self._as_stored(ends[1])
+        if given.dtype.kind == "f" and self.stored.kind != "f" and self.scale:
+            # Some files give it unpacked, and read as packed it would mask nearly every value.
+            low, high = np.sort((given.astype(np.float64) - (self.offset or 0)) / self.scale)
+            limits = np.iinfo(self.stored)
+            if limits.min - 1 <= low and high <= limits.max + 1:
+                return int(np.floor(low)), int(np.ceil(high))
+        return bounds[0], bounds[1]
+
+    def _as_stored(self, bound: Any) -> Any:
+        given = np.ravel(bound)
+        if given.dtype.kind not in "iuf" or len(given) != 1:
+            return None
+        with np.errstate(all="ignore"):
+            cast = given.astype(self.cube.dtype)
+        fits = cast == given or cast.view(self.stored) == given
+        return cast.view(self.stored)[0] if fits else None
 
 
-def decoded(cube: Cube, attributes: dict[str, Any]) -> Cube:
+def decoded(cube: Cube, attributes: dict[str, Any], strict: bool = False) -> Cube:
+    """With `strict`, values outside the valid range and the default fill of integers are gaps too.
+
+    That is for features alone: ids must stay integers, and a coordinate's range is often stale.
+    """
     if cube.dtype.kind not in "iuf":
         return cube
-    coded = {"scale_factor", "add_offset", "_Unsigned"} & attributes.keys()
-    return Decoded(cube, attributes) if coded or _marks(attributes, cube.dtype) else cube
+    found = Decoded(cube, attributes, strict)
+    has_gaps = found.marks or found.low is not None or found.high is not None
+    return found if has_gaps or {*_PACKING, "_Unsigned"} & attributes.keys() else cube
 
 
 def is_time(attributes: dict[str, Any]) -> bool:
@@ -64,7 +113,17 @@ def as_times(values: np.ndarray, attributes: dict[str, Any]) -> np.ndarray:
     """datetime64, or ISO text in a model's calendar, where February may have 30 days.
 
     The unit is microseconds, which reach any year, unless the times need nanoseconds.
+    Times that cannot be decoded, such as weeks or days since the year 0, stay numbers.
     """
+    if (fill := attributes.get(DEFAULT_FILL)) and (values == fill).any():
+        values = np.where(values == fill, np.nan, values)
+    try:
+        return _as_times(values.ravel(), attributes).reshape(values.shape)
+    except (ValueError, OverflowError):
+        return values
+
+
+def _as_times(values: np.ndarray, attributes: dict[str, Any]) -> np.ndarray:
     import cftime
 
     calendar = str(attributes.get("calendar", "standard")).lower()
@@ -104,5 +163,7 @@ def _marks(attributes: dict[str, Any], dtype: np.dtype) -> list[Any]:
 
 
 def with_default_fill(attributes: dict[str, Any], dtype: np.dtype) -> dict[str, Any]:
-    """NetCDF puts this number in float cells that were never written."""
-    return {"_FillValue": 9.969209968386869e36, **attributes} if dtype.kind == "f" else attributes
+    """NetCDF puts these numbers in cells that were never written, unless it is given another."""
+    fill = None if "_FillValue" in attributes else _INTEGER_FILLS.get(dtype.str[1:])
+    floats = {"_FillValue": 9.969209968386869e36} if dtype.kind == "f" else {}
+    return {**floats, **attributes, DEFAULT_FILL: fill}

@@ -1,6 +1,6 @@
 """A named array in a tree, with its axes and coordinates; and the choice of the one to read."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -9,9 +9,10 @@ import numpy as np
 from dimred_dask.engine.data.dataset import Column
 from dimred_dask.errors import InputError
 from dimred_dask.sources.layout import Grid
-from dimred_dask.sources.ndarrays.conventions import as_times, decoded, is_time
+from dimred_dask.sources.ndarrays.conventions import DEFAULT_FILL, as_times, decoded, is_time
 from dimred_dask.sources.ndarrays.cube import Cube, CubeColumn, sliceable
 from dimred_dask.sources.ndarrays.tree import Node, Tree, join
+from dimred_dask.sources.ndarrays.wrappers import Padded, Spelled
 from dimred_dask.sources.parts import Request
 
 
@@ -19,6 +20,7 @@ from dimred_dask.sources.parts import Request
 class Variable:
     tree: Tree
     name: str
+    _near: dict[str, "Variable"] = field(default_factory=dict, compare=False)
 
     @cached_property
     def node(self) -> Node:
@@ -26,14 +28,36 @@ class Variable:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.node.shape or ()
+        shape = self.node.shape or ()
+        return shape[:-1] if self._is_spelled else shape
 
     @property
     def dims(self) -> tuple[str, ...]:
-        return self.node.dims or tuple(f"dim_{axis}" for axis in range(len(self.shape)))
+        axes = range(len(self.shape))
+        return (self.node.dims or tuple(f"dim_{axis}" for axis in axes))[: len(axes)]
+
+    @property
+    def leaf(self) -> str:
+        return self.name.rpartition("/")[2]
+
+    @property
+    def holds_numbers(self) -> bool:
+        return self.node.dtype is not None and self.node.dtype.kind in "iuf"
+
+    @property
+    def _is_spelled(self) -> bool:
+        has_axes = self.node.dims or DEFAULT_FILL in self.node.attributes
+        return bool(has_axes) and len(self.node.shape or ()) > 1 and self.node.dtype == "S1"
+
+    def text(self, attribute: str) -> str:
+        value = self.node.attributes.get(attribute)
+        value = value.item() if isinstance(value, np.ndarray) and value.size == 1 else value
+        value = value.decode(errors="replace") if isinstance(value, bytes) else value
+        return value.strip() if isinstance(value, str) else ""
 
     def cube(self) -> Cube:
-        return decoded(self.tree.cube(self.name), self.node.attributes)
+        cube = self.tree.cube(self.name)
+        return Spelled(cube) if self._is_spelled else decoded(cube, self.node.attributes)
 
     def values(self) -> np.ndarray:
         values = self.cube().whole()
@@ -48,14 +72,15 @@ class Variable:
     def beside(self, name: str) -> "Variable | None":
         """An array in the same group, or else from the root."""
         for path in (join(self.name.rpartition("/")[0], name), name.strip("/")):
-            if path and (found := Variable(self.tree, path)).node.shape is not None:
+            found = self._near.setdefault(path, Variable(self.tree, path))
+            if path and found.node.shape is not None:
                 return found
         return None
 
     def grid(self, axes: Any) -> Grid:
         dims, shape = tuple(self.dims[a] for a in axes), tuple(self.shape[a] for a in axes)
         coordinates = {
-            dim: _as_coordinate(found.values())
+            dim: as_coordinate(found.values())
             for dim, length in zip(dims, shape, strict=True)
             if self.node.dims and (found := self.beside(dim)) and found.shape == (length,)
         }
@@ -70,6 +95,27 @@ class Variable:
 
     def __str__(self) -> str:
         return f"{self.tree.source}" + f" ({self.name})" * bool(self.name)
+
+
+class Measured(Variable):
+    """The variable that holds the features, with every gap that netCDF4 would mask."""
+
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        own = self.node.shape or ()
+        if not self.node.dims or DEFAULT_FILL not in self.node.attributes:
+            return own
+        axes = (self.beside(dim) for dim in self.node.dims)
+        lengths = (axis.shape[0] if axis and axis.dims == (axis.leaf,) else 0 for axis in axes)
+        return tuple(map(max, own, lengths))
+
+    @property
+    def _is_spelled(self) -> bool:
+        return False
+
+    def cube(self) -> Cube:
+        cube = decoded(self.tree.cube(self.name), self.node.attributes, strict=True)
+        return cube if cube.shape == self.shape else Padded(cube, self.shape)
 
 
 def chosen_name(tree: Tree, request: Request) -> str:
@@ -107,5 +153,5 @@ def _candidates(arrays: list[Variable], request: Request) -> list[Variable]:
     ]
 
 
-def _as_coordinate(values: np.ndarray) -> np.ndarray:
+def as_coordinate(values: np.ndarray) -> np.ndarray:
     return values.astype(str) if values.dtype.kind == "O" else values

@@ -1,0 +1,124 @@
+"""What the CF conventions say a NetCDF file means, with netCDF4 and xarray as the oracles."""
+
+import warnings
+
+import netCDF4
+import numpy as np
+import pytest
+import xarray as xr
+
+from dimred_dask import InputError, open_dataset
+from tests.sources.helpers import normal, read
+
+KINDS = ["NETCDF3_CLASSIC", "NETCDF4"]
+STORED = [[1, 50, 100], [-100, 3, 120], [20, 30, 40]]
+
+
+def records(path, kind, dtype, attributes, stored=STORED):
+    """Four times, of which the last has no values."""
+    with netCDF4.Dataset(path, "w", format=kind) as file:
+        file.createDimension("time", None)
+        file.createDimension("x", 3)
+        file.createVariable("time", "i4", "time").units = "days since 2001-01-01"
+        file.createVariable("v", dtype, ("time", "x"))[:3] = stored
+        file["v"].setncatts(attributes)
+        file["time"][:] = range(4)
+    return path
+
+
+def cells(path):
+    return open_dataset(path, missing="drop").matrix.read(slice(None))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    ("dtype", "attributes"),
+    [
+        ("f4", {"valid_range": np.float32([1, 100])}),
+        ("f8", {"valid_min": 3.0}),
+        ("f4", {"valid_max": 50.1}),  # not a float32, and so ignored
+        ("i4", {}),
+        ("i2", {"scale_factor": 0.5}),
+        ("i2", {"scale_factor": -0.5, "add_offset": 9.0, "valid_max": np.int16(100)}),
+        ("i2", {"scale_factor": 0.001, "valid_range": [0.0, 100.0]}),
+        ("i2", {"missing_value": np.int16(3), "valid_min": np.int16(0), "valid_max": "none"}),
+        ("i2", {"_Unsigned": "true", "valid_range": np.int16([2, -32768])}),
+    ],
+    ids=str,
+)
+def test_gaps_are_those_that_netcdf4_masks(tmp_path, kind, dtype, attributes):
+    path = records(tmp_path / "x.nc", kind, dtype, attributes)
+    with netCDF4.Dataset(path) as file, warnings.catch_warnings(action="ignore"):
+        expected = file["v"][:].astype(float).filled(np.nan)
+    np.testing.assert_array_equal(cells(path), expected)
+
+
+def test_a_range_in_unpacked_units_and_bytes_keep_their_values(tmp_path):
+    packing = {"scale_factor": 0.5, "add_offset": 300.0, "valid_range": [260.0, 350.0]}
+    found = cells(records(tmp_path / "a.nc", "NETCDF4", "i2", packing))
+    np.testing.assert_array_equal(found[:2], [[300.5, 325, 350], [np.nan, 301.5, np.nan]])
+    assert (cells(records(tmp_path / "b.nc", "NETCDF4", "u1", {}, [[255] * 3] * 3))[0] == 255).all()
+
+
+def grid(path, **coordinates):
+    field = xr.Dataset({"v": (("time", "lat", "lon"), normal(2, 3, 4))}, coordinates)
+    field.to_netcdf(path)
+    return path
+
+
+@pytest.mark.parametrize("attributes", [{}, {"units": "degree_N"}])
+def test_coslat_takes_the_latitude_and_not_an_index(tmp_path, attributes):
+    degrees = np.linspace(-80, 85, 12).reshape(3, 4)
+    path = grid(tmp_path / "x.nc", lat=[0, 1, 2], latitude=(("lat", "lon"), degrees, attributes))
+    weights = open_dataset(path, feature_weights="coslat").feature_weights
+    np.testing.assert_allclose(weights**2, np.cos(np.deg2rad(degrees.ravel())))
+
+
+@pytest.mark.parametrize(
+    ("values", "attributes", "cause"),
+    [
+        ([0.0, 20, 40], {"units": "m"}, "it is in m"),
+        ([0.0, 0.5, 1], {"units": "radian", "standard_name": "latitude"}, "it is in radian"),
+        ([0.0, 2e5, 4e5], {}, "reaches 400000"),
+        ([-1.0, 0.2, 1.5], {}, "may be in radians"),
+        ([0, 1, 2], {}, "may only count"),
+        ([0.0, 9, 20], {"units": "degrees", "standard_name": "grid_latitude"}, "is not one"),
+    ],
+)
+def test_coslat_refuses_what_is_no_latitude(tmp_path, values, attributes, cause):
+    path = grid(tmp_path / "x.nc", lat=("lat", values, attributes))
+    with pytest.raises(InputError, match=f"{cause}.*degrees_north"):
+        open_dataset(path, feature_weights="coslat")
+
+
+@pytest.mark.parametrize("lon", [[0, 40.1, 180, 280.1], [0, 40.1, -180, -79.9]])
+def test_a_range_of_longitudes_runs_eastwards(tmp_path, lon):
+    stale = {"valid_range": np.float32([0, 360])}
+    path = grid(tmp_path / "x.nc", lon=("lon", np.float32(lon), stale))
+    for bounds, kept in (
+        ([-79.9, 40.1], [0, 1, 3]),
+        ([280.1, 40.1], [0, 1, 3]),
+        ([170, -170], [2]),
+        ([-180, 180], [0, 1, 2, 3]),
+    ):
+        expected = normal(2, 3, 4)[..., kept].reshape(2, -1)
+        np.testing.assert_array_equal(read(path, range={"lon": bounds}), expected)
+
+
+@pytest.mark.parametrize("units", ["weeks since 2001-01-01", "days since 0000-01-01"])
+def test_times_that_cannot_be_decoded_stay_numbers(tmp_path, units):
+    for name, times in (("a.nc", [7, 9]), ("b.nc", [1, 3])):
+        grid(tmp_path / name, time=("time", times, {"units": units}))
+    assert open_dataset(tmp_path, range={"time": [2, 9]}).ids[:].tolist() == [3, 7, 9]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("name", ["site", "code"])
+def test_arrays_of_characters_are_ids(tmp_path, kind, name):
+    sites = ["Zürich", "", "Pau"]
+    field = xr.Dataset({"v": (("site", "x"), normal(3, 2)), name: ("site", sites)})
+    field.to_netcdf(tmp_path / "x.nc", format=kind, encoding={name: {"dtype": "S1"}})
+    assert (
+        open_dataset(tmp_path / "x.nc", ids=None if name == "site" else name).ids[:].tolist()
+        == sites
+    )
