@@ -15,7 +15,7 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, cached_property
 from itertools import compress
 from math import prod
 from typing import Any
@@ -66,6 +66,14 @@ class ZarrTree(Tree):
         except (ValueError, FileNotFoundError):
             self.root = zarr.open_group(store, use_consolidated=consolidated, **options)
         self._get, self._inventory = cache(self._open), cache(self._take_inventory)
+
+    def may_hold(self, leaf: str) -> bool:
+        return leaf in self._leaves or is_web(str(self.source))
+
+    @cached_property
+    def _leaves(self) -> set[str]:
+        paths = (one.name for one in self.members if one.name.endswith(("/zarr.json", "/.zarray")))
+        return {path.split("/")[-2] for path in paths}
 
     def node(self, name: str) -> Node | None:
         if (found := self._get(name)) is None:

@@ -38,7 +38,7 @@ def quantity_of(array: Variable, samples: Grid) -> Quantity:
 
 def time_of_map(array: Variable) -> Variable | None:
     """The single time of an array that has no axis of time."""
-    near = [*_coordinates(array), *filter(None, [array.beside("time")])]
+    near = _neighbours(array, ["time"] * array.tree.may_hold("time"))
     times = [found for found in near if is_time(found.node.attributes)]
     if any(prod(found.shape) != 1 or found.leaf in array.dims for found in times):
         return None
@@ -66,6 +66,7 @@ def labelled(array: Variable, features: Grid) -> Grid:
         return features
     named = {found.name for found in _coordinates(array)}
     usual = [*_NAMES["latitude"], *_NAMES["longitude"], *(n for d in bare for n in _id_names(d))]
+    usual = list(filter(array.tree.may_hold, usual))
     # Opening every array of every file is slow, so only files of stations and the like get that.
     has_roles = "featureType" in Variable(array.tree, "").node.attributes
     near = [

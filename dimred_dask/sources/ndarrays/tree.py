@@ -38,6 +38,10 @@ class Tree(ABC):
     def arrays(self) -> list[str]:
         """The name of every array, at any depth."""
 
+    def may_hold(self, leaf: str) -> bool:
+        """False if it is known without a read that no array, in any group, has this name."""
+        return True
+
     @abstractmethod
     def cube(self, name: str) -> Cube: ...
 
