@@ -26,6 +26,8 @@ class Request:
     """What the paths of ids, labels and the like stand for, if that is known already."""
     side: bool = False
     """The file is wanted for one array or column, `variable`, of any type: ids, say."""
+    stored_as_text: tuple[str, ...] = ()
+    """The roles that a result which is appended to holds as text. They keep their spelling."""
 
     @property
     def roles(self) -> dict[str, str]:

@@ -60,10 +60,15 @@ class Inputs:
         return any(isinstance(getattr(self.options, role), Elsewhere) for role in ROLES)
 
     def open(
-        self, model: Method | None, files: list[Entry] | None = None, metadata_only: bool = False
+        self,
+        model: Method | None,
+        files: list[Entry] | None = None,
+        metadata_only: bool = False,
+        stored_as_text: tuple[str, ...] = (),
     ) -> Dataset:
         """The rows of `files` (default all), conformed to a model's first step if there is one."""
         request = Request(self.options, _preparation(model), metadata_only, self.side_sources)
+        request = replace(request, stored_as_text=stored_as_text)
         names = (file.name for file in files or self.files)
         return open_requested(request, [self.sources[n] for n in names if n in self.sources])
 

@@ -12,9 +12,9 @@ from dimred_dask.engine.execute.reduce import reduce
 from dimred_dask.errors import InputError
 from dimred_dask.methods.base import Method
 from dimred_dask.pipeline.planning.identity import Job
-from dimred_dask.pipeline.steps.projection import Projection
+from dimred_dask.pipeline.steps.projection import CARRIED, Projection
 from dimred_dask.sources import rows_from
-from dimred_dask.store.arrays import StoredArray
+from dimred_dask.store.arrays import TEXT, StoredArray
 from dimred_dask.store.locations import Entry
 from dimred_dask.store.result import Result, digest
 from dimred_dask.store.secrets import redact
@@ -76,7 +76,9 @@ class Ledger:
         return digest(self.present.record["identity"], self.job.identity)
 
     def _open(self, files: list[Entry] | None) -> Dataset:
-        return self.job.inputs.open(self.steps[0], files)
+        stored = (name for name in CARRIED if name in self.present)
+        as_text = tuple(name for name in stored if self.present[name].dtype == TEXT)
+        return self.job.inputs.open(self.steps[0], files, stored_as_text=as_text)
 
     def _is_unchanged(self, file: Entry) -> bool:
         known = self.seen.get(redact(file.name))
@@ -84,7 +86,8 @@ class Ledger:
 
     def _growth(self, file: Entry, data: Dataset) -> Dataset:
         known = self.seen[redact(file.name)]
-        rows = _length(known)
+        if not (rows := _length(known)):  # it was empty, or in a partition that `range` skips
+            return data
         first = int(rows * self.job.inputs.untouched_share(file, known[-1]))
         if data.shape[0] <= rows or not self._agrees(data, known, first):
             raise InputError(
