@@ -13,6 +13,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from dimred_dask.errors import InputError, RunError
+from dimred_dask.sources.lakehouses import refuse_lakehouse
 from dimred_dask.store.locations import Entry, Location, is_url, locate
 
 EXAMPLE = "example:"
@@ -53,6 +54,8 @@ class Source:
             raise
         except PermissionError as error:
             raise InputError(f"{self} may not be read: {error}.") from error
+        except NotImplementedError as error:
+            raise InputError(f"{self} uses a feature that cannot be read: {error}.") from error
         except Exception as error:
             if isinstance(error, OSError) and error.errno and error.errno > 0:
                 raise RunError(f"{self} could not be read: {error}.") from error
@@ -66,6 +69,15 @@ class Source:
             if age < _UPLOAD_SECONDS:
                 return RunError(f"{text} It is new: if it is still arriving, run again later.")
         return InputError(f"{text} Copy it again, or leave it out.")
+
+    def check_start(self, name: str, signature: bytes) -> None:
+        """A file of another format under this one's suffix is not damaged."""
+        size = min(len(signature), self.entry.size if self.entry else 0)
+        if size and not signature.startswith(start := self.location.read(0, size) or b""):
+            raise InputError(
+                f"{self} is not a {name} file that can be read: it starts with {start!r}. "
+                "If it is in another format, give it that format's suffix."
+            )
 
     def check_unchanged(self) -> None:
         now = self.location.stat() if self.entry else any(_markers(self.location))
@@ -133,7 +145,15 @@ def _at(location: Location, is_shard: bool = False) -> list[Source]:
     if is_web(str(location)):
         return []
     found = _in_folder(location)
-    return [found[name] for name in sorted(found, key=_natural) if not _is_hidden(name)]
+    visible = [found[name] for name in sorted(found, key=_natural) if not _is_hidden(name)]
+    return _plain_files(location, visible, found)
+
+
+def _plain_files(
+    root: Location, sources: list[Source], listing: Iterable[str] = ()
+) -> list[Source]:
+    refuse_lakehouse(root, (source.location for source in sources if source.entry), listing)
+    return sources
 
 
 def _in_folder(folder: Location) -> dict[str, Source]:
@@ -159,7 +179,8 @@ def _local_glob(pattern: str) -> list[Source]:
     matches = glob.glob(below, root_dir=root, recursive=True)
     visible = {name for name in matches if _matches(below.split("/"), name.split("/"))}
     outermost = (name for name in visible if visible.isdisjoint(folders_above(name)))
-    return [source for name in outermost for source in _at(locate(root) / name, is_shard=True)]
+    found = [source for name in outermost for source in _at(locate(root) / name, is_shard=True)]
+    return _plain_files(locate(root), found)
 
 
 def _remote_glob(location: Location) -> list[Source]:
@@ -167,7 +188,8 @@ def _remote_glob(location: Location) -> list[Source]:
     while _WILDCARD.search(str(location)) and location.name:
         location, pattern = location.parent, [location.name, *pattern]
     found = _in_folder(location)
-    return [source for name, source in found.items() if _matches(pattern, name.split("/"))]
+    matches = [source for name, source in found.items() if _matches(pattern, name.split("/"))]
+    return _plain_files(location, matches, found)
 
 
 def _matches(pattern: list[str], parts: list[str]) -> bool:
