@@ -85,6 +85,13 @@ class CsvOptions(_Section):
     encoding: Annotated[str, AfterValidator(_known_encoding)] | None = None
     header: bool | None = None
     skip: Annotated[int, Field(ge=0)] | None = None
+    quote: Annotated[str, Field(pattern=r"^[!-~]?$")] | None = None
+    missing: Annotated[list[StrictInt | float | str] | None, BeforeValidator(listed)] = None
+
+    @property
+    def quote_mark(self) -> str:
+        """Empty if cells are never quoted."""
+        return '"' if self.quote is None else self.quote
 
 
 class InputOptions(_Section):

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from functools import lru_cache, partial
-from itertools import accumulate, pairwise
+from decimal import Decimal
+from functools import cached_property, lru_cache, partial
+from itertools import accumulate, islice, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +15,23 @@ import pyarrow.parquet as pq
 from dimred_dask.engine.data.dataset import BLOCK_BYTES
 from dimred_dask.engine.data.matrix import regular_edges
 from dimred_dask.engine.execute.scratch import Folder
-from dimred_dask.errors import InputError, RunError
+from dimred_dask.errors import RunError
 from dimred_dask.sources.files import Source
 from dimred_dask.sources.parts import Request
 from dimred_dask.sources.tables.cursors import WINDOW_BYTES, cursor
-from dimred_dask.sources.tables.table import Batches, Staged, Table, Wanted, write_run
+from dimred_dask.sources.tables.partitions import Skipped, is_skipped
+from dimred_dask.sources.tables.table import (
+    ArrowTable,
+    Batches,
+    Staged,
+    Table,
+    Wanted,
+    arrow_file,
+    is_number,
+    is_spark_vector,
+    write_run,
+)
+from dimred_dask.sources.tables.values import as_numbers, examples_of
 
 LARGEST_GROUP = 4 * BLOCK_BYTES
 _BATCH_BYTES = 1 << 20
@@ -83,26 +96,24 @@ class Streamed(RowGroups):
             yield cursor((self.source, stored), tuple(panel), stream, once).take(rows)
 
 
-class ParquetTable(Table):
+class ParquetTable(ArrowTable):
     bytes_per_job = 4 * BLOCK_BYTES + _PANEL * _COLUMN_BYTES
 
     def __init__(self, source: Source) -> None:
         metadata = _metadata(source)
-        schema = metadata.schema.to_arrow_schema()
-        self.source, self.is_empty, self.types = source, not metadata.num_rows, _types(schema)
-        if len(self.types) < len(schema):
-            raise InputError(f"{source} has several columns of one name. Make the names unique.")
-        index = (schema.pandas_metadata or {}).get("index_columns", ())
-        self.row_names = tuple(n for n in index if isinstance(n, str) and n in self.types)
+        super().__init__(source, metadata.schema.to_arrow_schema())
+        self.is_empty = not metadata.num_rows
         groups = [metadata.row_group(at) for at in range(metadata.num_row_groups)]
         self.edges = np.cumsum([0, *(group.num_rows for group in groups)])
         self.longest_group = max((group.num_rows for group in groups), default=0)
         self.measured_bytes: dict[str, float] = {}
         """For each row, of the columns whose type does not say."""
         rows, nullable = max(1, metadata.num_rows), set()
-        leaves = accumulate(map(_leaves, self.types.values()), initial=0)
-        for (name, kind), leaf in zip(self.types.items(), leaves, strict=False):
+        for (name, kind), leaf in zip(self.types.items(), self._leaves(), strict=False):
             if pa.types.is_floating(kind):  # a wide table has many, whose chunks would tell nothing
+                continue
+            if is_spark_vector(kind):
+                self.measured_bytes[name] = _spark_row_bytes(groups, leaf, rows)
                 continue
             chunks, element = [g.column(leaf) for g in groups], getattr(kind, "value_type", kind)
             if pa.types.is_integer(element) and any(map(_may_have_nulls, chunks)):
@@ -114,6 +125,32 @@ class ParquetTable(Table):
                 cells = sum(chunk.num_values for chunk in chunks) / rows or 1
                 self.measured_bytes[name] = cells * element.byte_width
         self.nullable = frozenset(nullable)
+
+    def examples(self, name: str) -> Sequence[float]:
+        return self._extremes.get(name, ())
+
+    @cached_property
+    def _extremes(self) -> dict[str, Sequence[float]]:
+        """Of each column of numbers: by the first group's statistics, or else by its first rows."""
+        found: dict[str, Sequence[float]] = {}
+        with self.source.explained():
+            group = _metadata(self.source).row_group(0)
+            for (name, kind), leaf in zip(self.types.items(), self._leaves(), strict=False):
+                known = group.column(leaf).statistics if is_number(kind) else None
+                if known and isinstance(low := known.min, int | float | Decimal):
+                    found[name] = float(low), float(known.max)
+            rest = [
+                name for name, kind in self.types.items() if is_number(kind) and name not in found
+            ]
+            groups = RowGroups(self, Wanted(rest, []))
+            for panel in groups.panels(rest):
+                for batch in islice(groups.stream(0, panel, 64), 1):
+                    found |= {name: examples_of(as_numbers(batch[name])) for name in panel}
+        return found
+
+    def _leaves(self) -> Iterator[int]:
+        """Where each column starts among Parquet's own."""
+        return accumulate(map(_leaves, self.types.values()), initial=0)
 
     def jobs(self, wanted: Wanted, alone: bool) -> list[Callable[[], Any]]:
         """Streaming many columns side by side would take too much memory."""
@@ -140,7 +177,13 @@ class ParquetTable(Table):
 
 
 def read(source: Source, request: Request) -> Table:
-    return ParquetTable(source)
+    if is_skipped(source, request):
+        return Skipped(source)
+    try:
+        return ParquetTable(source)
+    except (pa.ArrowInvalid, OSError):
+        source.check_start("Parquet", b"PAR1")
+        raise
 
 
 def _copy(pieces: Streamed, folder: Path, group: int, number: int, panel: list[str]) -> list[int]:
@@ -153,12 +196,6 @@ def _copy(pieces: Streamed, folder: Path, group: int, number: int, panel: list[s
 
 
 @lru_cache(maxsize=4)
-def _types(schema: pa.Schema) -> dict[str, pa.DataType]:
-    """Files of one schema share this, so it is pickled once for all the files of a task."""
-    return {field.name: getattr(field.type, "storage_type", field.type) for field in schema}
-
-
-@lru_cache(maxsize=4)
 def _metadata(source: Source) -> pq.FileMetaData:
     """A wide file's footer takes longer to parse than a row group to read."""
     with _opened(source) as file:
@@ -167,8 +204,7 @@ def _metadata(source: Source) -> pq.FileMetaData:
 
 @contextmanager
 def _opened(source: Source, metadata: pq.FileMetaData | None = None) -> Iterator[pq.ParquetFile]:
-    location = source.location
-    with location.open() if location.remote else pa.OSFile(str(location)) as file:
+    with arrow_file(source) as file:
         # Without a buffer size, Arrow reads a whole column chunk at once.
         options = {"buffer_size": 1 << 20, "pre_buffer": False, "page_checksum_verification": True}
         yield pq.ParquetFile(file, metadata=metadata, **options)
@@ -182,6 +218,13 @@ def _leaves(kind: pa.DataType) -> int:
     """How many of Parquet's own columns a field takes."""
     kind = getattr(kind, "storage_type", kind)
     return sum(_leaves(kind.field(at).type) for at in range(kind.num_fields)) or 1
+
+
+def _spark_row_bytes(groups: list[Any], leaf: int, rows: int) -> float:
+    """Sparse vectors are made dense, so their size counts as well as what is stored."""
+    sizes = (group.column(leaf + 1).statistics for group in groups)
+    size = max((known.max for known in sizes if known and known.has_min_max), default=0)
+    return 8 * size + 12 * sum(group.column(leaf + 3).num_values for group in groups) / rows
 
 
 def _may_have_nulls(chunk: Any) -> bool:

@@ -1,6 +1,7 @@
 """CSV and TSV, compressed or not. DuckDB parses the text once, into Arrow files on scratch."""
 
 import bz2
+import csv
 import glob
 import gzip
 import io
@@ -8,8 +9,8 @@ import lzma
 import re
 import tempfile
 import zipfile
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
@@ -27,25 +28,26 @@ from dimred_dask.errors import InputError
 from dimred_dask.sources.files import COMPRESSIONS, Source
 from dimred_dask.sources.options import CsvOptions
 from dimred_dask.sources.parts import Request
-from dimred_dask.sources.tables.cells import FROM_ZERO, Converter
-from dimred_dask.sources.tables.dialect import (
-    LONGEST_LINE,
-    MISSING,
-    connect,
-    duckdb,
-    looks_numeric,
-    sniff,
-)
+from dimred_dask.sources.tables.aligned import is_aligned, squeezed, squeezed_start
+from dimred_dask.sources.tables.cells import DISTINCT_CELLS, FROM_ZERO, Converter, are_numbers
+from dimred_dask.sources.tables.dialect import LONGEST_LINE, connect, duckdb, sniff
+from dimred_dask.sources.tables.numerals import missing_marks, number
+from dimred_dask.sources.tables.partitions import Skipped, is_skipped
 from dimred_dask.sources.tables.table import Batches, Staged, Table, Wanted, write_run
+from dimred_dask.sources.tables.values import examples_of
 
 _SAMPLE_CHARACTERS, _SAMPLE_LINES = 1 << 18, 32
-_OPEN_QUOTE = re.compile(r'(^|[,;\t| ])"([^"]|"")*+$')
+_OPEN_QUOTE = r"(^|[,;\t| ]){0}([^{0}]|{0}{0})*+$"
 _BATCHES_IN_A_FILE = 256
 _PARSED_ROWS = 2048
 """DuckDB parses this many rows at a time on each thread."""
 _COLUMN_BYTES = 24_000
 """And was measured to hold this much for each column, however few the rows."""
 _MOST_THREADS = 4
+_FEW_WORDS = 3
+"""A column that starts with no more distinct cells may be numbers after a run of gaps."""
+Parsed = tuple[list[list[int]], Converter]
+"""The lengths of each run's batches, and what the cells have shown."""
 
 
 class TextTable(Table):
@@ -56,6 +58,8 @@ class TextTable(Table):
         if self.is_empty:
             return
         columns = max(map(max(lines, key=len).count, options.delimiter or ",;\t|"))
+        if self.is_aligned:
+            columns, options = lines[-1].count(" "), options.model_copy(update={"delimiter": " "})
         self.bytes_to_open = _COLUMN_BYTES * columns
         reserve(BASELINE + self.bytes_to_open)
         with (
@@ -82,6 +86,9 @@ class TextTable(Table):
     def has_values(self, name: str) -> bool:
         return name not in self.blank
 
+    def examples(self, name: str) -> Sequence[float]:
+        return self._examples.get(name, ())
+
     def jobs(self, wanted: Wanted, alone: bool) -> list[Callable[[], Any]]:
         self.folder = Folder()
         cores = min(current().workers or usable_cores(), _MOST_THREADS) if alone else 1
@@ -92,8 +99,9 @@ class TextTable(Table):
     def batches(self, wanted: Wanted, done: list[Any] | None) -> Batches:
         if not done:
             (sample := self.folder.path / "sample").write_text("".join(self._sample()), "utf-8")
-        runs, types = done[0] if done else self._parse(sample, wanted, 1)
-        staged = _StagedText(self.source, self.folder, types, [wanted.names], runs)
+        runs, cells = done[0] if done else self._parse(sample, wanted, 1)
+        staged = _StagedText(self.source, self.folder, cells.types, [wanted.names], runs)
+        staged.forms, staged.lacks_empty_rows = cells.forms, cells.lacks_empty_rows
         if done is None and self.sampled_share < 1:
             rows = int(staged.edges[-1])
             staged.edges, staged.estimated = (
@@ -106,15 +114,17 @@ class TextTable(Table):
         """Whole records from the start, and the share of the file that they are."""
         lines: list[str] = []
         characters = quotes = 0
+        quote = self.options.quote_mark
         with self._text() as (file, text), self._explained():
             while line := text.readline(LONGEST_LINE):
                 if len(line) == LONGEST_LINE or "\0" in line:
                     raise UnicodeError("a line has NUL characters or is over 32 MB long")
-                if quotes % 2 and _OPEN_QUOTE.search(lines[-1]):
+                if quotes % 2 and re.search(_OPEN_QUOTE.format(re.escape(quote)), lines[-1]):
                     lines[-1] += line  # a line break inside a cell
                 else:
                     lines.append(line)
-                characters, quotes = characters + len(line), quotes + line.count('"')
+                characters += len(line)
+                quotes += line.count(quote) if quote else 0
                 enough = characters > _SAMPLE_CHARACTERS and len(lines) > _SAMPLE_LINES + (
                     self.options.skip or 0
                 )
@@ -127,14 +137,27 @@ class TextTable(Table):
         self.is_plain = tidy and not any(line.isspace() and line != "\n" for line in lines)
         self.is_plain &= self.options.encoding in (None, "utf-8") and not self._compression
         self.is_plain &= not self.source.location.remote
-        return [line if line.strip(" \n") else "\n" for line in lines]
+        self.is_aligned = is_aligned(lines, self.options)
+        self.is_plain &= not self.is_aligned
+        return squeezed_start(lines, self.options) if self.is_aligned else [*map(self._tidy, lines)]
+
+    def _tidy(self, line: str) -> str:
+        if self.is_aligned:
+            return squeezed(line, self.options)
+        return line if line.strip(" \n") else "\n"
 
     def _name_and_type(self, columns: list[tuple[Any, ...]]) -> None:
-        """A column is of numbers if half of its first cells look so. The others are then errors."""
+        """A column is of numbers if half of its first distinct cells look so. Others are errors."""
         self.places: dict[str, int] = {}
         self.blank: set[str] = set()
+        self.undecided: set[str] = set()
+        self._examples: dict[str, Sequence[float]] = {}
+        marks = set(missing_marks(self.options))
+        no_values = {None, *map(number, marks)}
         for place, (given, column) in enumerate(zip(self.dialect.names, columns, strict=True)):
-            cells = [text for cell in column if (text := (cell or "").strip()) not in MISSING]
+            distinct = dict.fromkeys((cell or "").strip() for cell in column)
+            cells = [cell for cell in distinct if cell not in marks]
+            cells = cells[:: 1 + len(cells) // DISTINCT_CELLS]
             is_index = not given and not place and bool(cells)
             name = given or ("index" if is_index else str(place))
             if name in self.places:
@@ -144,54 +167,62 @@ class TextTable(Table):
                 self.blank.add(name)
             if is_index:
                 self.row_names = (name,)
-            numeric = not is_index and (_are_numbers(cells) if cells else bool(given))
+            numeric = not is_index and (are_numbers(cells) if cells else bool(given))
             self.types[name] = pa.float64() if numeric else pa.string()
+            if numeric and cells:
+                numbers = (number(cell.replace(self.options.decimal or ".", ".")) for cell in cells)
+                self._examples[name] = examples_of(x or 0 for x in numbers if x not in no_values)
+            elif len(cells) <= _FEW_WORDS and self.sampled_share < 1:
+                self.undecided.add(name)
 
-    def _stage(self, wanted: Wanted, threads: int) -> tuple[list[list[int]], dict[str, Any]]:
+    def _stage(self, wanted: Wanted, threads: int) -> Parsed:
         check_visible(self.folder.path)
         if self.is_plain:
-            parsed = self._parse(Path(str(self.source.location)), wanted, threads)
-            self.source.check_unchanged()
-            return parsed
+            # Other line ends or a line of spaces may lie below the sample. The copy has neither.
+            with (
+                self._explained(),
+                suppress(duckdb.InvalidInputException, duckdb.NotImplementedException),
+            ):
+                parsed = self._numbers_first(Path(str(self.source.location)), wanted, threads)
+                self.source.check_unchanged()
+                return parsed
         copy = self.folder.path / "plain"
         with (
             self._text() as (_, text),
             self._explained(),
             copy.open("w", encoding="utf-8") as plain,
         ):
-            plain.writelines(line if line.strip(" \n") else "\n" for line in text)
+            plain.writelines(map(self._tidy, text))
         parsed = self._parse(copy, wanted, threads)
         copy.unlink()
+        if not self.source.location.remote:
+            self.source.check_unchanged()
         return parsed
 
-    def _parse(
-        self, file: Path, wanted: Wanted, threads: int
-    ) -> tuple[list[list[int]], dict[str, Any]]:
-        """DuckDB is quickest at plain numbers. If one is not, all are converted from text."""
+    def _parse(self, file: Path, wanted: Wanted, threads: int) -> Parsed:
         with self._explained():
-            if self.dialect.decimal == ".":
-                try:
-                    return self._write(file, wanted, threads, {*wanted.numbers})
-                except duckdb.ConversionException:
-                    pass
-            return self._write(file, wanted, threads, set())
+            return self._numbers_first(file, wanted, threads)
 
-    def _write(
-        self, file: Path, wanted: Wanted, threads: int, parsed: set[str]
-    ) -> tuple[list[list[int]], dict[str, Any]]:
+    def _numbers_first(self, file: Path, wanted: Wanted, threads: int) -> Parsed:
+        """DuckDB is quickest at plain numbers. If one is not, all are converted from text."""
+        if self.options.decimal != ",":
+            with suppress(duckdb.ConversionException):
+                return self._write(file, wanted, threads, {*wanted.numbers})
+        return self._write(file, wanted, threads, set())
+
+    def _write(self, file: Path, wanted: Wanted, threads: int, parsed: set[str]) -> Parsed:
         types = ["DOUBLE" if name in parsed else "VARCHAR" for name in self.places]
         query, parameters = self.dialect.reading(types)
-        converter = Converter(str(self.source), self.places, wanted, self.dialect.decimal)
+        converter = Converter(str(self.source), self.places, wanted, self.options, self.undecided)
         rows = max(1, min(1 << 16, BLOCK_BYTES // (8 * len(types))))
         with connect(threads=threads) as connection:
             relation = connection.sql(query, params={"path": glob.escape(str(file)), **parameters})
-            batches = filter(len, map(converter.convert, _batches(relation.to_arrow_reader(rows))))
+            batches = converter.converted(_batches(relation.to_arrow_reader(rows)))
             runs: list[list[int]] = []
             for first in batches:
                 run = chain([first], islice(batches, _BATCHES_IN_A_FILE - 1))
                 runs.append(write_run(self.folder.path, len(runs), 0, run))
-        converter.refuse_totals()
-        return runs, converter.types
+        return runs, converter
 
     @property
     def _compression(self) -> str:
@@ -220,7 +251,9 @@ class TextTable(Table):
         with self.source.explained():
             try:
                 yield
-            except (UnicodeError, duckdb.InvalidInputException) as error:
+            except (duckdb.IOException, duckdb.OutOfMemoryException):
+                raise
+            except (UnicodeError, csv.Error, duckdb.Error) as error:
                 raise InputError(_explanation(str(self.source), error, self.options)) from None
 
 
@@ -233,12 +266,9 @@ class _StagedText(Staged):
 
 
 def read(source: Source, request: Request) -> Table:
+    if is_skipped(source, request):
+        return Skipped(source)
     return TextTable(source, request.options.csv or CsvOptions())
-
-
-def _are_numbers(cells: list[str]) -> bool:
-    spread = cells[:: 1 + len(cells) // 64]
-    return 2 * sum(map(looks_numeric, spread)) >= len(spread)
 
 
 def _batches(reader: Any) -> Iterator[pa.RecordBatch]:
@@ -248,7 +278,7 @@ def _batches(reader: Any) -> Iterator[pa.RecordBatch]:
     except OSError as error:
         if "Conversion Error" in str(error):
             raise duckdb.ConversionException(str(error)) from None
-        if "Invalid Input Error" in str(error):
+        if "Invalid Input Error" in str(error) or "Not implemented Error" in str(error):
             raise duckdb.InvalidInputException(str(error)) from None
         raise
 
@@ -264,11 +294,14 @@ def _explanation(name: str, error: Exception, options: CsvOptions) -> str:
     if cells := re.search(r"Expected Number of Columns: (\d+) Found: (\d+)", text):
         more = int(cells[2]) > int(cells[1])
         cause = f"it has {'more' if more else 'fewer'} than the table's {cells[1]} cells"
+    elif "unterminated quote" in text:
+        cause = "a quote is not closed"
     else:
         reasons = [row for row in text.splitlines() if not re.search("on Line|Original Line", row)]
         cause = (reasons or [text])[0].rstrip(".")[:200]
     place = f"{name}, line {line[1]}" if line else name
-    return f"{place}: {cause}. Correct the file, or set csv.delimiter, csv.header or csv.skip."
+    keys = "csv.delimiter, csv.quote, csv.header or csv.skip"
+    return f"{place}: {cause}. Correct the file, or set {keys}."
 
 
 def _unzstd(file: Any) -> Any:

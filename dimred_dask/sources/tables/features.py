@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -17,6 +18,8 @@ from dimred_dask.sources.parts import Part, Request, Side
 from dimred_dask.sources.ranges import within
 from dimred_dask.sources.staging import room_for, run_all
 from dimred_dask.sources.tables.counters import counters_and_dates
+from dimred_dask.sources.tables.naming import role_columns
+from dimred_dask.sources.tables.partitions import Skipped, key_in_range, partition_keys
 from dimred_dask.sources.tables.table import (
     Batches,
     Table,
@@ -25,7 +28,14 @@ from dimred_dask.sources.tables.table import (
     is_number,
     is_vector,
 )
-from dimred_dask.sources.tables.values import ScalarColumns, TableColumn, VectorColumn, first_length
+from dimred_dask.sources.tables.unused import empty_columns, is_key, refuse_likely_keys
+from dimred_dask.sources.tables.values import (
+    LocalColumn,
+    ScalarColumns,
+    TableColumn,
+    VectorColumn,
+    first_length,
+)
 
 log = logging.getLogger("dimred_dask")
 _ROWS_AT_ONCE = 1 << 18
@@ -41,27 +51,40 @@ def as_parts(tables: Sequence[Table], request: Request) -> list[Part]:
     nothing = InMemory(np.empty((0, 0)))
     empty = {t.source: Part(str(t.source), nothing, Layout(0)) for t in tables if t.is_empty}
     if not filled:
+        if request.model is None and any(isinstance(table, Skipped) for table in tables):
+            raise InputError(f"No partition lies in input.range, {request.options.range}.")
         return list(empty.values())
-    first, roles = filled[0], request.roles
-    vector = _vector(first, request)
-    named, optional = ([vector], []) if vector else _numbers(first, request)
-    numbers = dict.fromkeys([*optional, *named, *_listed(roles.get("weights"))])
-    row_names = None if request.options.ids is not None else _row_names(filled, named, request)
-    sides = dict.fromkeys([*roles.values(), *request.ranges, *_listed(row_names)])
-    wanted = Wanted([*numbers], [n for n in sides if n not in numbers], roles.get("ids", row_names))
-    for at, table in enumerate(filled):
-        if not at or table.types is not first.types or table.row_names != first.row_names:
-            _check_columns(table, first, wanted, request, by_default=bool(optional))
-    loaded = _load(filled, wanted, request)
-    idle = counters_and_dates(loaded, {*optional, *_listed(row_names)} - {*named}, request)
-    marked = {*idle, *first.row_names, request.fitted("row_names")}
-    if row_names and (row_names in marked or not is_number(first.types[row_names])):
-        roles = {**roles, "ids": row_names}
-    features = [name for name in dict.fromkeys([*optional, *named]) if name not in idle]
-    _report(first, features, roles, request)
-    made = _parts(loaded, vector, features, roles, idle, request)
-    parts = {batches.source: part for batches, part in zip(loaded, made, strict=True)}
+    parts = dict(zip((t.source for t in filled), _filled_parts(filled, request), strict=True))
     return [parts.get(table.source) or empty[table.source] for table in tables]
+
+
+def _filled_parts(tables: Sequence[Table], request: Request) -> Iterator[Part]:
+    first, roles = tables[0], request.roles
+    vector = _vector(tables, request)
+    named, unasked = ([vector], []) if vector else _numbers(first, request)
+    row_names = None if request.options.ids is not None else _row_names(tables, named, request)
+    # A model has settled which columns are its features and its ids.
+    keys = {n for n in {*unasked, *_listed(row_names)} if not request.model and is_key(first, n)}
+    optional = [name for name in unasked if name not in keys and _has_numbers(tables, name)]
+    numbers = dict.fromkeys([*optional, *named, *_listed(roles.get("weights"))])
+    sides = dict.fromkeys([*roles.values(), *request.ranges, *_listed(row_names)])
+    others = [name for name in sides if name not in numbers]
+    wanted = Wanted([*numbers], others, roles.get("ids", row_names), frozenset(unasked) - {*named})
+    _check_tables(tables, wanted, vector, keys, request)
+    loaded = _load(tables, wanted, request)
+    idle = counters_and_dates(loaded, {*optional, *_listed(row_names)} - {*named}, request)
+    marked = {*idle, *keys, *first.row_names, request.fitted("row_names")}
+    if row_names and (row_names in marked or _is_text(first, row_names)):
+        roles = {**roles, "ids": row_names}
+    if "ids" not in roles:  # the rows are known by their position, so none may be left out
+        loaded = _with_empty_rows(tables, loaded, wanted, request)
+    unseen = {name for name in optional if not first.examples(name)} - {*named}
+    unused = idle | empty_columns(loaded, unseen)
+    features = [name for name in dict.fromkeys([*optional, *named]) if name not in unused]
+    if not named and not request.model:
+        refuse_likely_keys(first, loaded[0], features)
+    _report(first, features, roles, request)
+    return _parts(loaded, vector, features, roles, idle, request)
 
 
 def as_side(table: Table, request: Request) -> Side:
@@ -72,13 +95,15 @@ def as_side(table: Table, request: Request) -> Side:
         )
     name = next(iter(table.types)) if name is None else name
     _require(table, [name], "which `variable` names")
-    (batches,) = _load([table], Wanted([], [name]), request)
-    return Side(TableColumn(batches, name), int(batches.edges[-1]))
+    (batches,) = _load([table], Wanted([], [name], empty_rows=True), request)
+    (column,) = role_columns([batches], name, are_ids=False, as_text=False)
+    return Side(column, int(batches.edges[-1]))
 
 
-def _vector(table: Table, request: Request) -> str | None:
+def _vector(tables: Sequence[Table], request: Request) -> str | None:
     """The list column that holds the features, unless they have a column each."""
-    vectors = [name for name, kind in table.types.items() if is_vector(kind)]
+    table = tables[0]
+    vectors = [name for name in table.types if is_vector(_type(tables, name))]
     asked, columns, model = request.options.variable, request.options.columns, request.model
     if asked is not None:
         if asked not in vectors:
@@ -102,7 +127,7 @@ def _vector(table: Table, request: Request) -> str | None:
 
 
 def _numbers(table: Table, request: Request) -> tuple[list[str], list[str]]:
-    """The columns asked for by name, and those taken unless they count the rows or hold dates."""
+    """The columns asked for by name, and those taken if they hold measurements."""
     options, model = request.options, request.model
     if model and model.names is not None:
         return list(map(str, model.names if model.used is None else model.names[model.used])), []
@@ -114,8 +139,21 @@ def _numbers(table: Table, request: Request) -> tuple[list[str], list[str]]:
     excluded = list(map(str, options.exclude or ()))
     _require(table, excluded, "which input.exclude names")
     taken = {*excluded, *request.roles.values(), *table.row_names}
-    optional = [name for name, kind in table.types.items() if is_number(kind) and name not in taken]
-    return list(map(str, named)), optional
+    return list(map(str, named)), [name for name in table.types if name not in taken]
+
+
+def _type(tables: Sequence[Table], name: str) -> pa.DataType:
+    """By the first file that has values in the column."""
+    known = (table for table in tables if name in table.types and table.has_values(name))
+    return next(known, tables[0]).types[name]
+
+
+def _has_numbers(tables: Sequence[Table], name: str) -> bool:
+    return is_number(_type(tables, name)) and not _is_text(tables[0], name)
+
+
+def _is_text(table: Table, name: str) -> bool:
+    return not is_number(table.types[name]) and not pa.types.is_null(table.types[name])
 
 
 def _row_names(tables: Sequence[Table], named: list[str], request: Request) -> str | None:
@@ -126,25 +164,43 @@ def _row_names(tables: Sequence[Table], named: list[str], request: Request) -> s
     return name if free and usable else None
 
 
-def _check_columns(
-    table: Table, first: Table, wanted: Wanted, request: Request, by_default: bool
+def _check_tables(
+    tables: Sequence[Table], wanted: Wanted, vector: str | None, keys: set[str], request: Request
 ) -> None:
-    for key, name in (*request.roles.items(), *(("range", name) for name in request.ranges)):
-        _require(table, [name], f"which input.{key} names")
+    first = tables[0]
+    for table in tables:
+        for key, name in (*request.roles.items(), *(("range", name) for name in request.ranges)):
+            if name not in table.types and name not in partition_keys(table.source):
+                _require(table, [name], f"which input.{key} names")
+        if table is first or table.types is not first.types or table.row_names != first.row_names:
+            _check_numbers(table, first, wanted, vector, request)
+            if not wanted.unasked.isdisjoint(wanted.numbers):
+                _refuse_more_numbers(table, first, wanted, keys, request)
+
+
+def _check_numbers(
+    table: Table, first: Table, wanted: Wanted, vector: str | None, request: Request
+) -> None:
     why = "which the model has" if request.model else "which input.columns names"
     _require(table, wanted.numbers, why if table is first else f"which {first.source} has")
     for name in wanted.numbers:
-        kind, vector = table.types[name], is_vector(first.types[name])
-        if vector and len(wanted.numbers) > 1 + ("weights" in request.roles):
+        kind = table.types[name]
+        if name != vector and is_vector(kind):
             raise InputError(f"{table.source}: {name!r} is a list column. Name it as `variable`.")
-        if not (is_vector(kind) if vector else is_number(kind) or table.converts(name)):
+        fits = is_vector(kind) if name == vector else is_number(kind) or table.converts(name)
+        if not fits and not pa.types.is_null(kind):
             raise InputError(f"{table.source}: the column {name!r} holds {kind}, not numbers.")
-    known = {*wanted.names, *table.row_names, *map(str, request.options.exclude or ())}
+
+
+def _refuse_more_numbers(
+    table: Table, first: Table, wanted: Wanted, keys: set[str], request: Request
+) -> None:
+    known = {*wanted.names, *keys, *table.row_names, *map(str, request.options.exclude or ())}
     extra = [name for name, kind in table.types.items() if is_number(kind) and name not in known]
-    if by_default and (extra := [n for n in extra if n not in first.types or table.has_values(n)]):
+    if extra := [name for name in extra if name not in first.types or table.has_values(name)]:
         raise InputError(
-            f"{table.source} has numbers in {some(extra)}, and {first.source} has not. "
-            "Name the features in input.columns."
+            f"{table.source} has numbers in {some(extra)}, and {first.source} has not. Name the "
+            "features in input.columns. In text, words that stand for no value go in csv.missing."
         )
 
 
@@ -154,22 +210,37 @@ def _require(table: Table, names: Sequence[str], why: str) -> None:
 
 
 def _load(tables: Sequence[Table], wanted: Wanted, request: Request) -> list[Batches]:
-    jobs = [table.jobs(wanted, alone=len(tables) == 1) for table in tables]
+    # What a file lacks is a partition key, which is not read.
+    asked = [
+        (t, replace(wanted, others=[n for n in wanted.others if n in t.types])) for t in tables
+    ]
+    jobs = [table.jobs(own, alone=len(tables) == 1) for table, own in asked]
     size = max(table.bytes_per_job for table in tables)
     if request.metadata_only:
         room_for(sum(map(len, jobs)), size)
-        return [table.batches(wanted, None) for table in tables]
+        return [table.batches(own, None) for table, own in asked]
     done = iter(run_all([job for own in jobs for job in own], size) if any(jobs) else [])
     return [
-        t.batches(wanted, list(islice(done, len(own)))) for t, own in zip(tables, jobs, strict=True)
+        table.batches(own, list(islice(done, len(its))))
+        for (table, own), its in zip(asked, jobs, strict=True)
     ]
+
+
+def _with_empty_rows(
+    tables: Sequence[Table], loaded: list[Batches], wanted: Wanted, request: Request
+) -> list[Batches]:
+    """Whether a table has ids shows only once it is loaded, so files with such rows load twice."""
+    again = [t for t, batches in zip(tables, loaded, strict=True) if batches.lacks_empty_rows]
+    fuller = iter(_load(again, replace(wanted, empty_rows=True), request) if again else ())
+    return [next(fuller) if batches.lacks_empty_rows else batches for batches in loaded]
 
 
 def _report(table: Table, features: list[str], roles: dict[str, str], request: Request) -> None:
     if not features:
         raise InputError(
             f"{table.source} has no column to use as a feature; it has {some(table.types)}. "
-            "Name them in input.columns. In a text file, check csv.delimiter and csv.header."
+            "Name them in input.columns. In a text file, check csv.delimiter, csv.quote, "
+            "csv.header and csv.missing."
         )
     if request.model is None and request.options.columns is None:
         used = {*features, *roles.values()}
@@ -193,23 +264,26 @@ def _parts(
     ]
     if vector and not all(widths):
         widths = each_table(partial(first_length, vector), loaded, "measure lists")
+        if not (usual := next(filter(None, widths), 0)):
+            raise InputError(f"{loaded[0].source}: every list in {vector!r} is null or empty.")
+        widths = [width or usual for width in widths]
     kept = [None] * len(loaded)
     if request.ranges and not request.metadata_only:
         kept = each_table(partial(_in_range, request.ranges), loaded, "find rows in range")
-    for batches, width, keep in zip(loaded, widths, kept, strict=True):
-        rows: dict[str, Column] = {
-            role: TableColumn(
-                batches, name, np.dtype(np.int64) if name in whole else None, role == "ids"
-            )
-            for role, name in roles.items()
-        }
+    columns: dict[str, Sequence[Column]] = {
+        role: [TableColumn(batches, name, kind=pa.int64()) for batches in loaded]
+        if name in whole and not any(name in batches.forms for batches in loaded)
+        else role_columns(loaded, name, role == "ids", role in request.stored_as_text)
+        for role, name in roles.items()
+    }
+    for at, (batches, width, keep) in enumerate(zip(loaded, widths, kept, strict=True)):
         yield Part(
             str(batches.source),
             VectorColumn(batches, vector, width, missing in ("drop", "mean"))
             if vector
             else ScalarColumns(batches, features),
             Layout(width) if vector else named,
-            rows,
+            {role: own[at] for role, own in columns.items()},
             in_range=keep,
             options=found,
             is_table=not vector,
@@ -220,10 +294,20 @@ def _parts(
 def _in_range(ranges: dict[str, tuple[Any, Any]], batches: Batches) -> np.ndarray:
     keep = np.ones(batches.edges[-1], dtype=bool)
     for name, bounds in ranges.items():
-        column = TableColumn(batches, name)
+        if name not in batches.types:
+            keep &= key_in_range(partition_keys(batches.source)[name], bounds, name)
+            continue
+        if _is_empty(batches, name):
+            keep &= bounds == (None, None)
+            continue
+        column = LocalColumn(batches, name)
         for span in between(grouped_edges(batches.edges, len(keep), _ROWS_AT_ONCE)):
             keep[span] &= within(column[span], bounds, name)
     return keep
+
+
+def _is_empty(batches: Batches, name: str) -> bool:
+    return bool(pa.types.is_null(batches.types[name]) or batches.forms.get(name) == {"gap"})
 
 
 def _listed(name: str | None) -> list[str]:

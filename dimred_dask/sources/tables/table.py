@@ -1,9 +1,9 @@
 """A table as its file describes it, the batches that hold its values, and their copy on scratch."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +12,12 @@ import pyarrow as pa
 
 from dimred_dask.engine.execute.reduce import map_each
 from dimred_dask.engine.execute.scratch import Folder, check_visible
+from dimred_dask.errors import InputError
 from dimred_dask.sources.files import Source
 from dimred_dask.sources.staging import room_for
+
+SPARK_VECTOR = ("type", "size", "indices", "values")
+"""The fields of a Spark ML vector. A dense one has only a type and values."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,10 @@ class Wanted:
     others: list[str]
     """Ids, labels and the like, which keep their own type."""
     ids: str | None = None
+    unasked: frozenset[str] = frozenset()
+    """The columns that are features if they hold numbers, and else unused."""
+    empty_rows: bool = False
+    """Whether a row of empty cells above the last row of values counts as a row."""
 
     @property
     def names(self) -> list[str]:
@@ -42,6 +50,10 @@ class Batches(ABC):
     """Bytes that reading a group needs for a moment."""
     remote: bool = False
     estimated: bool = False
+    forms: Mapping[str, frozenset[Any]] = {}
+    """How the ids and labels of a text file are spelled."""
+    lacks_empty_rows: bool = False
+    """Rows were left out that `Wanted.empty_rows` would keep."""
 
     @abstractmethod
     def panels(self, names: Sequence[str]) -> list[list[str]]:
@@ -82,7 +94,22 @@ class Table(ABC):
         return bool(pa.types.is_boolean(self.types[name]))
 
     def has_values(self, name: str) -> bool:
-        return True
+        return not pa.types.is_null(self.types[name])
+
+    def examples(self, name: str) -> Sequence[float]:
+        """Numbers from the start of a column, its extremes among them, if any are at hand."""
+        return ()
+
+
+class ArrowTable(Table):
+    """A file that has a schema."""
+
+    def __init__(self, source: Source, schema: pa.Schema) -> None:
+        self.source, self.types = source, _types(schema)
+        if len(self.types) < len(schema):
+            raise InputError(f"{source} has several columns of one name. Make the names unique.")
+        index = (schema.pandas_metadata or {}).get("index_columns", ())
+        self.row_names = tuple(n for n in index if isinstance(n, str) and n in self.types)
 
 
 class Staged(Batches):
@@ -149,6 +176,11 @@ def write_run(folder: Path, run: int, panel: int, batches: Iterable[pa.RecordBat
     return lengths
 
 
+def arrow_file(source: Source) -> Any:
+    location = source.location
+    return location.open() if location.remote else pa.OSFile(str(location))
+
+
 def is_number(kind: pa.DataType) -> bool:
     return bool(
         pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
@@ -157,4 +189,14 @@ def is_number(kind: pa.DataType) -> bool:
 
 def is_vector(kind: pa.DataType) -> bool:
     kinds = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
-    return isinstance(kind, kinds) and is_number(kind.value_type)
+    return is_spark_vector(kind) or (isinstance(kind, kinds) and is_number(kind.value_type))
+
+
+def is_spark_vector(kind: pa.DataType) -> bool:
+    return pa.types.is_struct(kind) and tuple(field.name for field in kind) == SPARK_VECTOR
+
+
+@lru_cache(maxsize=4)
+def _types(schema: pa.Schema) -> dict[str, pa.DataType]:
+    """Files of one schema share this, so it is pickled once for all the files of a task."""
+    return {field.name: getattr(field.type, "storage_type", field.type) for field in schema}

@@ -1,13 +1,15 @@
 """Arrow batches as a matrix and as columns."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from dimred_dask.engine.data.matrix import ALL, Matrix, overlaps
 from dimred_dask.errors import InputError
-from dimred_dask.sources.tables.table import Batches, is_number
+from dimred_dask.sources.tables.table import Batches, is_number, is_spark_vector
 
 _PLAIN = ("i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8")
 _DTYPES = {pa.from_numpy_dtype(dtype).id: dtype for dtype in map(np.dtype, _PLAIN)}
@@ -46,7 +48,8 @@ class VectorColumn(_TableMatrix):
 
     def __init__(self, batches: Batches, name: str, width: int, null_is_missing: bool) -> None:
         self.name, kind = name, batches.types[name]
-        dtype = _number_dtype(kind.value_type, name in batches.nullable)
+        kind = kind.field("values").type if is_spark_vector(kind) else kind
+        dtype = _number_dtype(getattr(kind, "value_type", kind), name in batches.nullable)
         self.null_is_missing = null_is_missing and dtype.kind == "f"
         self.column_edges = np.array([0, width])
         super().__init__(batches, width, dtype)
@@ -68,7 +71,8 @@ class VectorColumn(_TableMatrix):
                     f"{place}: the list has {lengths[bad]:,} values, but the first has {width:,}. "
                     "Every row needs the same number."
                 )
-            values = _fitting(_cells(lists), self.dtype, self.batches, self.name)
+            cells = _spark_cells(lists, width) if is_spark_vector(lists.type) else _cells(lists)
+            values = _fitting(cells, self.dtype, self.batches, self.name)
             values = values.reshape(-1, width)[:, columns]
             if null.any():
                 out[at][null], out[at][~null] = np.nan, values
@@ -78,48 +82,88 @@ class VectorColumn(_TableMatrix):
 
 
 def first_length(name: str, batches: Batches) -> int:
-    """Of the lists in a column."""
+    """Of the lists in a column; 0 if all are null or empty."""
     for _, batch in pieces(batches, ALL, [name]):
         lengths = _lengths(_storage(batch.column(name)))
         for length in lengths[lengths > 0][:1]:
             return int(length)
-    raise InputError(f"{batches.source}: every list in {name!r} is null or empty.")
+    return 0
 
 
 class TableColumn:
     """Numbers, dates, or text with None for a gap."""
 
     def __init__(
-        self, batches: Batches, name: str, dtype: np.dtype | None = None, are_ids: bool = False
+        self, batches: Batches, name: str, are_ids: bool = False, kind: pa.DataType | None = None
     ) -> None:
-        """Integer ids with gaps become text, since floats would round them."""
-        self.batches, self.name, kind = batches, name, batches.types[name]
+        """`kind` is the type to read it as, if not its own."""
+        self.batches, self.name, kind = batches, name, kind or batches.types[name]
         self.kind = kind = kind.value_type if pa.types.is_dictionary(kind) else kind
         if pa.types.is_nested(kind):
             raise InputError(
                 f"{batches.source}: the column {name!r} has more than one value a row."
             )
-        if dtype is not None:
-            self.dtype = dtype
-        elif is_number(kind) and not (are_ids and name in batches.nullable):
-            self.dtype = _number_dtype(kind, name in batches.nullable)
-        elif pa.types.is_timestamp(kind) or pa.types.is_date(kind):
-            self.dtype = np.dtype(f"M8[{getattr(kind, 'unit', 's')}]")
-        else:
-            self.dtype = np.dtype(object)
+        has_gaps = name in batches.nullable or pa.types.is_null(kind)
+        # Integer ids with gaps become text, since floats would round them.
+        self.dtype = np.dtype(object) if are_ids and has_gaps else column_dtype(kind, has_gaps)
 
     def __getitem__(self, rows: slice) -> np.ndarray:
         out = np.empty(len(range(self.batches.edges[-1])[rows]), self.dtype)
         for at, batch in pieces(self.batches, rows, [self.name]):
-            values = batch.column(self.name)
-            if self.dtype.kind == "O":
-                out[at] = [_text(value) for value in values.to_pylist()]
-            elif self.dtype.kind == "M":
-                out[at] = values.cast(pa.timestamp(np.datetime_data(self.dtype)[0])).to_numpy(False)
-            else:
-                numbers = as_numbers(values if values.type == self.kind else values.cast(self.kind))
-                out[at] = _fitting(numbers, self.dtype, self.batches, self.name)
+            values = column_values(self._stored(batch), self.kind, self.dtype)
+            is_numbers = self.dtype.kind not in "OM"
+            out[at] = (
+                _fitting(values, self.dtype, self.batches, self.name) if is_numbers else values
+            )
         return out
+
+    def _stored(self, batch: pa.RecordBatch) -> pa.Array:
+        return batch.column(self.name)
+
+
+class LocalColumn(TableColumn):
+    """Times that have a zone come as its clocks show them, and not in UTC."""
+
+    def _stored(self, batch: pa.RecordBatch) -> pa.Array:
+        values = batch.column(self.name)
+        if not getattr(values.type, "tz", None):
+            return values
+        import pyarrow.compute as pc
+
+        try:
+            return pc.local_timestamp(values)
+        except pa.ArrowInvalid as error:
+            raise InputError(
+                f"{self.batches.source}: input.range needs the time zone of {self.name!r}, "
+                f"which this machine does not know ({error}). Install tzdata."
+            ) from None
+
+
+def column_dtype(kind: pa.DataType, nullable: bool) -> np.dtype:
+    if is_number(kind) or pa.types.is_null(kind):
+        return _number_dtype(kind, nullable)
+    if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
+        return np.dtype(f"M8[{getattr(kind, 'unit', 's')}]")
+    return np.dtype(object)
+
+
+def column_values(values: pa.Array, kind: pa.DataType, dtype: np.dtype) -> Any:
+    """`values`, read as `kind`, in a form that an array of `dtype` takes."""
+    if dtype.kind == "O":
+        return [_text(value) for value in values.to_pylist()]
+    values = values if values.type == kind else values.cast(kind)
+    if dtype.kind != "M":
+        return as_numbers(values)
+    ticks = values.cast(pa.timestamp(np.datetime_data(dtype)[0])).view(pa.int64())
+    times = np.frombuffer(ticks.buffers()[1], dtype, len(ticks), 8 * ticks.offset)
+    return np.where(is_null(ticks), np.array("NaT", dtype), times)
+
+
+def examples_of(numbers: Iterable[float]) -> tuple[float, ...]:
+    """The least, the greatest, and one that is not whole if there is one."""
+    finite = [float(number) for number in numbers if math.isfinite(number)]
+    fraction = next((number for number in finite if number % 1), None)
+    return (min(finite), max(finite), fraction or finite[0]) if finite else ()
 
 
 def pieces(
@@ -174,6 +218,8 @@ def _fitting(numbers: np.ndarray, dtype: np.dtype, batches: Batches, name: str) 
 
 
 def _number_dtype(kind: pa.DataType, nullable: bool) -> np.dtype:
+    if pa.types.is_null(kind):
+        return np.dtype(np.float32)  # so that it does not widen the other files' values
     dtype = _DTYPES.get(kind.id)
     return np.dtype(np.float64) if dtype is None or (nullable and dtype.kind != "f") else dtype
 
@@ -184,11 +230,33 @@ def _storage(values: pa.Array) -> pa.Array:
 
 def _lengths(lists: pa.Array) -> np.ndarray:
     """-1 for a null."""
+    if pa.types.is_null(lists.type):
+        return np.full(len(lists), -1)
+    if is_spark_vector(lists.type):
+        kinds, sizes, _, values = lists.flatten()
+        return np.where(as_numbers(kinds) == 0, as_numbers(sizes), _lengths(values)).astype(int)
     fixed = getattr(lists.type, "list_size", None)
     return np.where(is_null(lists), -1, fixed or np.diff(as_numbers(lists.offsets)))
 
 
+def _spark_cells(vectors: pa.Array, width: int) -> np.ndarray:
+    """Of the vectors that are not null."""
+    kinds, _, indices, values = (vectors.drop_null() if vectors.null_count else vectors).flatten()
+    is_sparse, cells = as_numbers(kinds) == 0, _cells(values)
+    if not is_sparse.any():
+        return cells
+    lengths = _lengths(values)
+    rows = np.arange(len(lengths)).repeat(lengths)
+    columns = np.arange(len(cells)) - (np.cumsum(lengths) - lengths)[rows]
+    columns[is_sparse[rows]] = _cells(indices)
+    dense = np.zeros((len(lengths), width), cells.dtype)
+    dense[rows, columns] = cells
+    return dense
+
+
 def _cells(lists: pa.Array) -> np.ndarray:
+    if lists.null_count == len(lists):
+        return np.empty(0)
     if lists.null_count:
         return as_numbers(lists.flatten())
     if size := getattr(lists.type, "list_size", None):
