@@ -17,8 +17,9 @@ from dimred_dask.sources.stacks import StackedColumn
 from dimred_dask.sources.staging import room_for
 
 _TEXT = ("csv", "tsv", "tab", "txt", "data", "dat")
-_SUFFIXES = {"npy": "npy", "parquet": "parquet", "pq": "parquet"}
+_SUFFIXES = {"npy": "npy", "parquet": "parquet", "pq": "parquet", "feather": "feather"}
 _SIGNATURES = {b"\x93NUMPY": "npy", b"PAR1": "parquet", b"CDF": "netcdf3", b"\x89HDF": "hdf5"}
+_SIGNATURES |= {b"ARROW1": "feather"}
 _HDF5 = ("h5", "hdf5", "he5", "h5ad", "nc", "nc4")  # a user block may precede its signature
 _REMOTE_OPENS_AT_ONCE = 16
 
@@ -111,7 +112,7 @@ def _format(source: Source) -> str:
         return "hdf5"
     raise InputError(
         f"{source} is in no known format. These are read: Zarr, .npy, Parquet, HDF5, NetCDF, "
-        "AnnData, and text named .csv, .tsv or .txt, compressed or not."
+        "AnnData, Feather, and text named .csv, .tsv or .txt, compressed or not."
         + " To pass over other files in a folder, use a glob such as *.parquet."
         * source.is_shard
     )
