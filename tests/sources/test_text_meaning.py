@@ -66,7 +66,7 @@ def test_an_empty_row_among_numbered_rows_is_padding(tmp_path):
 def test_ids_epoch_times_and_empty_columns_are_features_only_if_named(tmp_path, suffix):
     ids = 2**55 + np.arange(12) ** 2
     more = {"Unnamed: 0": np.arange(12)[::-1], "time": 1.7e9 + VALUES[:, 0], "notes": np.nan}
-    frame = pd.concat([pd.DataFrame({"id": ids, **more}), FRAME], axis=1)
+    frame = pd.concat([pd.DataFrame({"id": ids, "day": 45322, **more}), FRAME], axis=1)
     getattr(frame, f"to_{suffix}")(path := tmp_path / f"x.{suffix}", index=False)
     data = open_dataset(path, missing="drop")
     np.testing.assert_array_equal(values_of(data), VALUES)

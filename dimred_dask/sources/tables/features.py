@@ -11,15 +11,16 @@ import numpy as np
 import pyarrow as pa
 
 from dimred_dask.engine.data.dataset import Column
-from dimred_dask.engine.data.matrix import InMemory, between, grouped_edges
+from dimred_dask.engine.data.matrix import InMemory
 from dimred_dask.errors import InputError
-from dimred_dask.sources.layout import Layout, positions_of, some
+from dimred_dask.sources.layout import Layout, some
 from dimred_dask.sources.parts import Part, Request, Side
-from dimred_dask.sources.ranges import within
 from dimred_dask.sources.staging import room_for, run_all
+from dimred_dask.sources.tables.checks import check_tables, require
 from dimred_dask.sources.tables.counters import counters_and_dates
+from dimred_dask.sources.tables.in_range import rows_in_range
 from dimred_dask.sources.tables.naming import role_columns
-from dimred_dask.sources.tables.partitions import Skipped, key_in_range, partition_keys
+from dimred_dask.sources.tables.partitions import Skipped
 from dimred_dask.sources.tables.table import (
     Batches,
     Table,
@@ -30,7 +31,6 @@ from dimred_dask.sources.tables.table import (
 )
 from dimred_dask.sources.tables.unused import empty_columns, is_key, refuse_likely_keys
 from dimred_dask.sources.tables.values import (
-    LocalColumn,
     ScalarColumns,
     TableColumn,
     VectorColumn,
@@ -38,7 +38,6 @@ from dimred_dask.sources.tables.values import (
 )
 
 log = logging.getLogger("dimred_dask")
-_ROWS_AT_ONCE = 1 << 18
 
 
 def as_parts(tables: Sequence[Table], request: Request) -> list[Part]:
@@ -70,7 +69,7 @@ def _filled_parts(tables: Sequence[Table], request: Request) -> Iterator[Part]:
     sides = dict.fromkeys([*roles.values(), *request.ranges, *_listed(row_names)])
     others = [name for name in sides if name not in numbers]
     wanted = Wanted([*numbers], others, roles.get("ids", row_names), frozenset(unasked) - {*named})
-    _check_tables(tables, wanted, vector, keys, request)
+    check_tables(tables, wanted, vector, keys, request)
     loaded = _load(tables, wanted, request)
     idle = counters_and_dates(loaded, {*optional, *_listed(row_names)} - {*named}, request)
     marked = {*idle, *keys, *first.row_names, request.fitted("row_names")}
@@ -94,7 +93,7 @@ def as_side(table: Table, request: Request) -> Side:
             f"{table.source} has the columns {some(table.types)}. Name one as `variable`."
         )
     name = next(iter(table.types)) if name is None else name
-    _require(table, [name], "which `variable` names")
+    require(table, [name], "which `variable` names")
     (batches,) = _load([table], Wanted([], [name], empty_rows=True), request)
     (column,) = role_columns([batches], name, are_ids=False, as_text=False)
     return Side(column, int(batches.edges[-1]))
@@ -137,7 +136,7 @@ def _numbers(table: Table, request: Request) -> tuple[list[str], list[str]]:
     if named and options.normalize is None:
         return list(map(str, named)), []
     excluded = list(map(str, options.exclude or ()))
-    _require(table, excluded, "which input.exclude names")
+    require(table, excluded, "which input.exclude names")
     taken = {*excluded, *request.roles.values(), *table.row_names}
     return list(map(str, named)), [name for name in table.types if name not in taken]
 
@@ -162,51 +161,6 @@ def _row_names(tables: Sequence[Table], named: list[str], request: Request) -> s
     free = name not in {*named, *request.roles.values(), *map(str, request.options.exclude or ())}
     usable = all(name in t.types and not pa.types.is_nested(t.types[name]) for t in tables)
     return name if free and usable else None
-
-
-def _check_tables(
-    tables: Sequence[Table], wanted: Wanted, vector: str | None, keys: set[str], request: Request
-) -> None:
-    first = tables[0]
-    for table in tables:
-        for key, name in (*request.roles.items(), *(("range", name) for name in request.ranges)):
-            if name not in table.types and name not in partition_keys(table.source):
-                _require(table, [name], f"which input.{key} names")
-        if table is first or table.types is not first.types or table.row_names != first.row_names:
-            _check_numbers(table, first, wanted, vector, request)
-            if not wanted.unasked.isdisjoint(wanted.numbers):
-                _refuse_more_numbers(table, first, wanted, keys, request)
-
-
-def _check_numbers(
-    table: Table, first: Table, wanted: Wanted, vector: str | None, request: Request
-) -> None:
-    why = "which the model has" if request.model else "which input.columns names"
-    _require(table, wanted.numbers, why if table is first else f"which {first.source} has")
-    for name in wanted.numbers:
-        kind = table.types[name]
-        if name != vector and is_vector(kind):
-            raise InputError(f"{table.source}: {name!r} is a list column. Name it as `variable`.")
-        fits = is_vector(kind) if name == vector else is_number(kind) or table.converts(name)
-        if not fits and not pa.types.is_null(kind):
-            raise InputError(f"{table.source}: the column {name!r} holds {kind}, not numbers.")
-
-
-def _refuse_more_numbers(
-    table: Table, first: Table, wanted: Wanted, keys: set[str], request: Request
-) -> None:
-    known = {*wanted.names, *keys, *table.row_names, *map(str, request.options.exclude or ())}
-    extra = [name for name, kind in table.types.items() if is_number(kind) and name not in known]
-    if extra := [name for name in extra if name not in first.types or table.has_values(name)]:
-        raise InputError(
-            f"{table.source} has numbers in {some(extra)}, and {first.source} has not. Name the "
-            "features in input.columns. In text, words that stand for no value go in csv.missing."
-        )
-
-
-def _require(table: Table, names: Sequence[str], why: str) -> None:
-    if any(name not in table.types for name in names):
-        positions_of(names, np.array(list(table.types), dtype=object), str(table.source), why)
 
 
 def _load(tables: Sequence[Table], wanted: Wanted, request: Request) -> list[Batches]:
@@ -269,7 +223,7 @@ def _parts(
         widths = [width or usual for width in widths]
     kept = [None] * len(loaded)
     if request.ranges and not request.metadata_only:
-        kept = each_table(partial(_in_range, request.ranges), loaded, "find rows in range")
+        kept = each_table(partial(rows_in_range, request.ranges), loaded, "find rows in range")
     columns: dict[str, Sequence[Column]] = {
         role: [TableColumn(batches, name, kind=pa.int64()) for batches in loaded]
         if name in whole and not any(name in batches.forms for batches in loaded)
@@ -289,25 +243,6 @@ def _parts(
             is_table=not vector,
             estimated=keep is None and (batches.estimated or bool(request.ranges)),
         )
-
-
-def _in_range(ranges: dict[str, tuple[Any, Any]], batches: Batches) -> np.ndarray:
-    keep = np.ones(batches.edges[-1], dtype=bool)
-    for name, bounds in ranges.items():
-        if name not in batches.types:
-            keep &= key_in_range(partition_keys(batches.source)[name], bounds, name)
-            continue
-        if _is_empty(batches, name):
-            keep &= bounds == (None, None)
-            continue
-        column = LocalColumn(batches, name)
-        for span in between(grouped_edges(batches.edges, len(keep), _ROWS_AT_ONCE)):
-            keep[span] &= within(column[span], bounds, name)
-    return keep
-
-
-def _is_empty(batches: Batches, name: str) -> bool:
-    return bool(pa.types.is_null(batches.types[name]) or batches.forms.get(name) == {"gap"})
 
 
 def _listed(name: str | None) -> list[str]:

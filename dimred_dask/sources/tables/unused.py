@@ -18,6 +18,9 @@ from dimred_dask.sources.tables.values import ScalarColumns, as_numbers, pieces
 
 _ID = re.compile(r"(?i:(.*[ _.-])?id|index|level_\d+|unnamed: \d+(\.\d+)?)|.*[a-z]I[dD]")
 _TIME = re.compile(r"time|date|epoch|stamp|unix|^ts?$|_(ts|at)$", re.IGNORECASE)
+_DATE = re.compile(r"(.*[ _])?date|day", re.IGNORECASE)
+_SERIAL = 20_000, 60_000
+"""Days as spreadsheets count them, from 1954 to 2064."""
 _EPOCH = 6e8, 2.6e9
 """Seconds, from 1989 to 2052."""
 _ROWS_TO_RISE = 10
@@ -25,9 +28,15 @@ _FIX = "Name the features in input.columns, or leave {0} out with input.exclude 
 
 
 def is_key(table: Table, name: str) -> bool:
-    """Whole numbers under a name like `id`, or epoch times under one like `timestamp`."""
+    """Whole numbers under a name like `id`, or times under one like `date` or `timestamp`."""
     if _ID.fullmatch(name) and (examples := table.examples(name)):
         return all(value % 1 == 0 for value in examples)
+    if (
+        _DATE.fullmatch(name)
+        and (days := table.examples(name))
+        and _SERIAL[0] < min(days) <= max(days) < _SERIAL[1]
+    ):
+        return True
     return bool(_TIME.search(name)) and _are_epochs(table.examples(name))
 
 

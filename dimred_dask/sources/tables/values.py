@@ -121,24 +121,6 @@ class TableColumn:
         return batch.column(self.name)
 
 
-class LocalColumn(TableColumn):
-    """Times that have a zone come as its clocks show them, and not in UTC."""
-
-    def _stored(self, batch: pa.RecordBatch) -> pa.Array:
-        values = batch.column(self.name)
-        if not getattr(values.type, "tz", None):
-            return values
-        import pyarrow.compute as pc
-
-        try:
-            return pc.local_timestamp(values)
-        except pa.ArrowInvalid as error:
-            raise InputError(
-                f"{self.batches.source}: input.range needs the time zone of {self.name!r}, "
-                f"which this machine does not know ({error}). Install tzdata."
-            ) from None
-
-
 def column_dtype(kind: pa.DataType, nullable: bool) -> np.dtype:
     if is_number(kind) or pa.types.is_null(kind):
         return _number_dtype(kind, nullable)
