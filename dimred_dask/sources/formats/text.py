@@ -155,7 +155,7 @@ class TextTable(Table):
         marks = set(missing_marks(self.options))
         no_values = {None, *map(number, marks)}
         for place, (given, column) in enumerate(zip(self.dialect.names, columns, strict=True)):
-            distinct = dict.fromkeys((cell or "").strip() for cell in column)
+            distinct = dict.fromkeys(map(str.strip, filter(None, column)))
             cells = [cell for cell in distinct if cell not in marks]
             cells = cells[:: 1 + len(cells) // DISTINCT_CELLS]
             is_index = not given and not place and bool(cells)

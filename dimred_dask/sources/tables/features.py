@@ -143,8 +143,10 @@ def _numbers(table: Table, request: Request) -> tuple[list[str], list[str]]:
 
 def _type(tables: Sequence[Table], name: str) -> pa.DataType:
     """By the first file that has values in the column."""
-    known = (table for table in tables if name in table.types and table.has_values(name))
-    return next(known, tables[0]).types[name]
+    for table in tables:
+        if name in table.types and table.has_values(name):
+            return table.types[name]
+    return tables[0].types[name]
 
 
 def _has_numbers(tables: Sequence[Table], name: str) -> bool:

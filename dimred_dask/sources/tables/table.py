@@ -183,7 +183,7 @@ def arrow_file(source: Source) -> Any:
 
 def is_number(kind: pa.DataType) -> bool:
     return bool(
-        pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
+        pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_decimal(kind)
     )
 
 
@@ -193,7 +193,7 @@ def is_vector(kind: pa.DataType) -> bool:
 
 
 def is_spark_vector(kind: pa.DataType) -> bool:
-    return pa.types.is_struct(kind) and tuple(field.name for field in kind) == SPARK_VECTOR
+    return isinstance(kind, pa.StructType) and tuple(field.name for field in kind) == SPARK_VECTOR
 
 
 @lru_cache(maxsize=4)

@@ -83,10 +83,10 @@ def _empty(names: set[str], batches: Batches) -> set[str]:
 
 def _are_epochs(values: Sequence[float]) -> bool:
     """In seconds, milliseconds, microseconds or nanoseconds."""
-    low, high = min(values, default=0), max(values, default=0)
-    return low >= _EPOCH[0] and any(
-        _EPOCH[0] * unit <= low and high < _EPOCH[1] * unit for unit in (1, 1e3, 1e6, 1e9)
-    )
+    if not values or values[0] < _EPOCH[0]:
+        return False
+    low, high = min(values), max(values)
+    return any(_EPOCH[0] * unit <= low and high < _EPOCH[1] * unit for unit in (1, 1e3, 1e6, 1e9))
 
 
 def _rising(values: np.ndarray) -> int:
