@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
-from dimred_dask.errors import InputError, RunError
+from dimred_dask.errors import InputError, SetupError
 from dimred_dask.store.locations import Location
 
 _LOGS = {
@@ -54,6 +54,6 @@ def _partitioned_above(folder: Location) -> Iterator[Location]:
 
 
 def _children(folder: Location) -> Sequence[str]:
-    with suppress(PermissionError, InputError, RunError):  # access may end at the input's folder
+    with suppress(PermissionError, SetupError):  # access may end at the input's folder
         return folder.children()
     return ()

@@ -7,6 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from dimred_dask import InputError, open_dataset, open_result, run
+from dimred_dask.store import remote
 from tests.sources.helpers import lists, normal, parquet, read, values_of
 
 VALUES = normal(6, 2)
@@ -26,10 +27,15 @@ def placed(path, text=None):
         (".hoodie/hoodie.properties", "Hudi"),
     ],
 )
-def test_a_table_with_a_log_is_refused(tmp_path, log, name):
+def test_a_table_with_a_log_is_refused(tmp_path, monkeypatch, log, name):
     placed(tmp_path / "t" / log, "{}")
     placed(tmp_path / "t/data/k=1/0.parquet")
     placed(tmp_path / "plain/0.parquet")
+    bucket = pytest.importorskip("obstore.store").LocalStore(tmp_path)
+    monkeypatch.setattr(remote, "_connect", lambda *_: bucket)
+    for path in ("t", "t/data/k=1", "t/data/*/*.parquet"):
+        with pytest.raises(InputError, match=f"s3://mock/t is an? {name} table"):
+            open_dataset(f"s3://mock/{path}")
     for path in ("", "t", "t/data/k=1", "t/**/*.parquet", "*/data/*/*.parquet"):
         with pytest.raises(InputError, match=f"/t is an? {name} table"):
             open_dataset(tmp_path / path)
