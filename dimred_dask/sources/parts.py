@@ -30,6 +30,8 @@ class Request:
     """The file is wanted for one array or column, `variable`, of any type: ids, say."""
     distances: bool = False
     """The input is a table of distances, so an array of one axis is its condensed form."""
+    stored_as_text: tuple[str, ...] = ()
+    """The roles that a result which is appended to holds as text. They keep their spelling."""
 
     @property
     def roles(self) -> dict[str, str]:

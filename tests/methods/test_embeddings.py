@@ -12,7 +12,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from dimred_dask import ICA, LLE, MDS, Isomap, KernelICA, load, open_dataset, run, save
 from dimred_dask.engine.execute.reduce import collect
-from dimred_dask.engine.passes import holding
+from dimred_dask.engine.passes import block_cache
 from dimred_dask.engine.runtime import using
 from tests.oracles import cuts, sparse_blocks
 
@@ -121,6 +121,6 @@ def test_a_cluster_gives_the_bytes_of_one_thread(model, client, tmp_path, monkey
     data = open_dataset(tmp_path / "x.zarr")
     with using(client=None, workers=1):
         expected = collect(clone(model).learn(data))
-    monkeypatch.setattr(holding, "room", lambda: 0)  # so that the workers iterate too
+    monkeypatch.setattr(block_cache, "room", lambda: 0)  # so that the workers iterate too
     with using(client=client):
         assert_array_equal(collect(clone(model).learn(data)), expected)

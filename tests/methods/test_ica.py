@@ -9,7 +9,7 @@ from sklearn import decomposition
 from sklearn.datasets import make_moons
 
 from dimred_dask import ICA, PCA, InputError, KernelICA, KernelPCA
-from dimred_dask.engine.passes import holding
+from dimred_dask.engine.passes import block_cache
 
 RANDOM = np.random.default_rng(0)
 SOURCES = np.c_[
@@ -88,7 +88,7 @@ def test_the_input_is_read_twice_however_many_iterations(never_held):
 
 def test_whitened_rows_in_scratch_give_the_same_bytes(monkeypatch):
     in_memory = ICA(3).fit(MIXED).components_
-    monkeypatch.setattr(holding, "room", lambda: 0)
+    monkeypatch.setattr(block_cache, "room", lambda: 0)
     assert_array_equal(ICA(3).fit(MIXED).components_, in_memory)
 
 
