@@ -128,20 +128,20 @@ class Graph(dict):
 
         Each merging task does so many `levels` of the tree, which changes no sum.
         """
-        from dask.task_spec import Task
-
-        def merge(part: Segment, levels_left: int) -> Any:
-            if len(part) == 1 or not levels_left:
-                return self.tree(part, levels)
-            half = 1 << (len(part) - 1).bit_length() - 1
-            halves = (merge(one, levels_left - 1) for one in (part[:half], part[half:]))
-            return Task(None, operator.add, *halves)
-
         if len(leaves) == 1:
             return self._leaf(leaves[0])
         own = ((len(leaves) - 1).bit_length() - 1) % levels + 1  # lower tasks are the full ones
         key = f"merge-{self.name}", leaves[0].start, leaves[-1].stop
-        return self.add(key, operator.add, *merge(leaves, own).args)
+        return self.add(key, operator.add, *self._merge(leaves, own, levels).args)
+
+    def _merge(self, part: Segment, levels_left: int, levels: int) -> Any:
+        from dask.task_spec import Task
+
+        if len(part) == 1 or not levels_left:
+            return self.tree(part, levels)
+        half = 1 << (len(part) - 1).bit_length() - 1
+        halves = (self._merge(one, levels_left - 1, levels) for one in (part[:half], part[half:]))
+        return Task(None, operator.add, *halves)
 
     def _leaf(self, leaf: range) -> Any:
         from dask.task_spec import TaskRef
