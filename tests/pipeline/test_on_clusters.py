@@ -5,9 +5,11 @@ import pytest
 import zarr
 from distributed import WorkerPlugin
 
+import dimred_dask
 from dimred_dask import run
 from dimred_dask.engine.cluster.connecting import connect
 from dimred_dask.engine.runtime import using
+from dimred_dask.errors import InputError
 from tests.engine import probes
 
 STEPS = [
@@ -80,3 +82,26 @@ def test_slurm_workers_read_and_write_s3(slurm, s3_server, on_threads):
     config = job(source.url, output.url, workers=2, cluster={"slurm": slurm.options, "wait": 60})
     run(config | {"storage_options": source.storage_options})
     assert arrays(zarr.storage.ObjectStore(output.store, read_only=True)) == on_threads
+
+
+class Outdated(WorkerPlugin):
+    """Makes the workers those of another version, once the first pass is over."""
+
+    def __init__(self):
+        self.first = None
+
+    def transition(self, key, *_, **__):
+        if key[0].startswith("summarise"):
+            self.first = self.first or key[0]
+            if key[0] != self.first:
+                dimred_dask.__version__ = "0.0.1"
+
+
+def test_a_worker_of_another_version_in_mid_job_costs_no_work(source, on_threads, tmp_path):
+    with connect("local", 1) as client, using(client=client):
+        client.register_plugin(Outdated())
+        with pytest.raises(InputError, match=r"worker at .*it has 0\.0\.1"):
+            run(job(source, tmp_path / "out.zarr"))
+    result = run(job(source, tmp_path / "out.zarr", cluster="threads"))
+    assert result.record["passes"][0]["resumed"]
+    assert arrays(tmp_path / "out.zarr") == on_threads
