@@ -98,7 +98,7 @@ class Outdated(WorkerPlugin):
 
 
 def test_a_worker_of_another_version_in_mid_job_costs_no_work(source, on_threads, tmp_path):
-    with connect("local", 1) as client, using(client=client):
+    with connect("local", 1) as client, using(client=client, checkpoint_seconds=0):
         client.register_plugin(Outdated())
         with pytest.raises(InputError, match=r"worker at .*it has 0\.0\.1"):
             run(job(source, tmp_path / "out.zarr"))
