@@ -13,8 +13,9 @@ demo: $(VENV)/installed-all
 	$(BIN)/dimred report results/digits_pca.zarr --output results/digits_pca.html
 
 # Many tests start a process, which would otherwise compile the package each time.
+# Tests fill the cores, where BLAS threads would spend their time waiting for each other.
 test: $(VENV)/installed-test
-	PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest --numprocesses=logical --maxprocesses=4 --dist=worksteal $(ARGS)
+	PYTHONDONTWRITEBYTECODE= OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses=logical --maxprocesses=4 --dist=worksteal $(ARGS)
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
