@@ -24,7 +24,7 @@ _UNSUPPORTED = re.compile(r"(?i)UnknownCodec|unknown codec|not (available|suppor
 _DAMAGE = re.compile(
     r"(?i)\bEOF|BadZip|BadGzip|JSONDecode|LZMAError|truncated|corrupt|checksum|\bCRC|magic"
     r"|signature|decompress|inflate|end of (file|stream)|invalid data stream|thrift|file size is"
-    r"|filter returned"
+    r"|filter returned|not an arrow file"
 )
 """How the libraries say that bytes are wrong or lacking. Their error types seldom tell."""
 _UPLOAD_SECONDS = 600
