@@ -1,0 +1,1 @@
+"""A finished result as an xarray dataset, a Parquet file or text."""
