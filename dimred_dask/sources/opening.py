@@ -100,9 +100,7 @@ def _from_row(file: FileRows, start: int) -> FileRows:
 
 def _in_order(parts: list[Part], options: InputOptions) -> list[Part]:
     """A folder or glob goes by its times, unless ids or the like line up with its names."""
-    if len(listed(options.path)) > 1 or any(
-        isinstance(getattr(options, role), Elsewhere) for role in ROLES
-    ):
+    if len(listed(options.path)) > 1 or options.has_rows_elsewhere:
         return parts
     return [parts[at] for at in time_order([(part.name, part.timeline) for part in parts])]
 

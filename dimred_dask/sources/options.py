@@ -130,6 +130,11 @@ class InputOptions(_Section):
         return check in (self.allow or ())
 
     @property
+    def has_rows_elsewhere(self) -> bool:
+        """Ids, labels or weights have a file of their own, and go with the rows by position."""
+        return any(isinstance(given, Elsewhere) for given in (self.ids, self.labels, self.weights))
+
+    @property
     def paths(self) -> list[str]:
         """All that the job reads: `path`, then the files of ids, labels and the like."""
         given = [self.path, *(value.path for _, value in self if isinstance(value, Elsewhere))]

@@ -18,10 +18,21 @@ from dimred_dask.sources.stacks import StackedColumn
 from dimred_dask.sources.staging import room_for
 
 _TEXT = ("csv", "tsv", "tab", "txt", "data", "dat")
-_SUFFIXES = {"npy": "npy", "parquet": "parquet", "pq": "parquet", "npz": "npz", "zip": "zarr"}
-_SUFFIXES |= {"feather": "feather"}
-_SIGNATURES = {b"\x93NUMPY": "npy", b"PAR1": "parquet", b"CDF": "netcdf3", b"\x89HDF": "hdf5"}
-_SIGNATURES |= {b"ARROW1": "feather"}
+_SUFFIXES = {
+    "npy": "npy",
+    "parquet": "parquet",
+    "pq": "parquet",
+    "npz": "npz",
+    "zip": "zarr",
+    "feather": "feather",
+}
+_SIGNATURES = {
+    b"\x93NUMPY": "npy",
+    b"PAR1": "parquet",
+    b"CDF": "netcdf3",
+    b"\x89HDF": "hdf5",
+    b"ARROW1": "feather",
+}
 _HDF5 = ("h5", "hdf5", "he5", "h5ad", "nc", "nc4", "mat")  # a user block may precede its signature
 _REMOTE_OPENS_AT_ONCE = 16
 

@@ -12,8 +12,8 @@ from dimred_dask.methods.base import Method
 from dimred_dask.sources import Preparation
 from dimred_dask.sources.files import EXAMPLE, Source, below, digest, distinct, find
 from dimred_dask.sources.opening import open_requested
-from dimred_dask.sources.options import Elsewhere, InputOptions
-from dimred_dask.sources.parts import ROLES, Request
+from dimred_dask.sources.options import InputOptions
+from dimred_dask.sources.parts import Request
 from dimred_dask.store.locations import Entry, Location, locate
 from dimred_dask.store.overlap import Training
 from dimred_dask.store.secrets import redact
@@ -57,10 +57,6 @@ class Inputs:
             sides,
         )
 
-    @property
-    def has_rows_elsewhere(self) -> bool:
-        return any(isinstance(getattr(self.options, role), Elsewhere) for role in ROLES)
-
     def open(
         self,
         model: Method | None,
@@ -69,8 +65,14 @@ class Inputs:
         stored_as_text: tuple[str, ...] = (),
     ) -> Dataset:
         """The rows of `files` (default all), conformed to a model's first step if there is one."""
-        request = Request(self.options, _preparation(model), metadata_only, self.side_sources)
-        request = replace(request, distances=self.distances, stored_as_text=stored_as_text)
+        request = Request(
+            self.options,
+            _preparation(model),
+            metadata_only,
+            self.side_sources,
+            distances=self.distances,
+            stored_as_text=stored_as_text,
+        )
         names = (file.name for file in files or self.files)
         return open_requested(request, [self.sources[n] for n in names if n in self.sources])
 

@@ -46,7 +46,7 @@ class Ledger:
 
     def additions(self) -> list[Dataset]:
         """The rows to add. A file that was changed otherwise than by growing is refused."""
-        if self.job.inputs.has_rows_elsewhere:
+        if self.job.inputs.options.has_rows_elsewhere:
             return [self._after_the_known_rows()]
         grown, new = [], []
         for file in self.files.values():

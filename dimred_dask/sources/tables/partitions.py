@@ -10,8 +10,7 @@ import numpy as np
 
 from dimred_dask.errors import InputError
 from dimred_dask.sources.files import Source
-from dimred_dask.sources.options import Elsewhere
-from dimred_dask.sources.parts import ROLES, Request
+from dimred_dask.sources.parts import Request
 from dimred_dask.sources.ranges import within
 from dimred_dask.sources.tables.table import Batches, Table, Wanted
 
@@ -63,7 +62,7 @@ def key_in_range(text: str | None, bounds: tuple[Any, Any], name: str) -> bool:
 
 def is_skipped(source: Source, request: Request) -> bool:
     # Ids or labels in a file of their own have a value for every row, so all must be counted.
-    if any(isinstance(getattr(request.options, role), Elsewhere) for role in ROLES):
+    if request.options.has_rows_elsewhere:
         return False
     keys = partition_keys(source)
     for name in keys.keys() & request.ranges:
