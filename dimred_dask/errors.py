@@ -20,6 +20,14 @@ class RowError(InputError):
         return f"A row: {self.problem}"
 
 
+class EmptyRangeError(InputError):
+    """No row lies in `input.range`. To an append, that only means that there is none to add."""
+
+
+class UnwrittenRowsError(InputError):
+    """An array's last rows have no chunk. To an append, they may still be arriving."""
+
+
 class RunError(RuntimeError):
     """The run failed and a retry may help (exit status 1)."""
 

@@ -1,7 +1,7 @@
 """Users' files as datasets. Each format is imported only when it is met."""
 
 from dimred_dask.sources.apply_preprocessing import conform
-from dimred_dask.sources.opening import open_dataset, rows_from
+from dimred_dask.sources.opening import open_dataset, with_rows
 from dimred_dask.sources.preparation import Preparation
 from dimred_dask.sources.reading import zarr_matrix
 from dimred_dask.sources.stages import in_input_units, refilled
@@ -12,6 +12,6 @@ __all__ = [
     "in_input_units",
     "open_dataset",
     "refilled",
-    "rows_from",
+    "with_rows",
     "zarr_matrix",
 ]

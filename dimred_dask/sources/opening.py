@@ -8,7 +8,7 @@ import numpy as np
 
 from dimred_dask.engine.data.dataset import Column, Dataset
 from dimred_dask.engine.runtime import notice
-from dimred_dask.errors import InputError
+from dimred_dask.errors import EmptyRangeError, InputError
 from dimred_dask.sources.agreement import matched
 from dimred_dask.sources.files import Source, find
 from dimred_dask.sources.fit_preprocessing import choose, refit
@@ -74,28 +74,11 @@ def open_requested(request: Request, sources: Sequence[Source]) -> Dataset:
     if any(part.in_range is not None for part in filled):
         keep = np.concatenate([_in_range(part) for part in filled])
         if not keep.any():
-            raise InputError(f"No row of {filled[0].name} lies in input.range, {given.range}.")
-        data = _with_rows(data, Runs.where(keep))
+            raise EmptyRangeError(f"No row of {filled[0].name} lies in input.range, {given.range}.")
+        data = with_rows(data, Runs.where(keep))
     announce(data.provenance.absent_chunks)
     first = replace(filled[0], quantity=quantity)
     return prepared(*((data, model) if model else choose(data, first, request)))
-
-
-def rows_from(data: Dataset, start: int) -> Dataset:
-    """The rows from `start` on, numbered from 0: what a growing array has gained."""
-    if not start:
-        return data
-    files = tuple(_from_row(file, start) for file in data.provenance.files if file.stop > start)
-    later = _with_rows(data, Runs(np.array([start]), np.array([0, data.shape[0] - start])))
-    return replace(later, provenance=replace(data.provenance, files=files))
-
-
-def _from_row(file: FileRows, start: int) -> FileRows:
-    line, rows = file.timeline, file.stop - max(file.start, start)
-    if line:
-        steps = len(line.times) * rows // max(1, file.stop - file.start)
-        line = replace(line, times=line.times[len(line.times) - steps :])
-    return FileRows(file.name, file.stop - start - rows, file.stop - start, line)
 
 
 def _in_order(parts: list[Part], options: InputOptions) -> list[Part]:
@@ -128,7 +111,8 @@ def _in_range(part: Part) -> np.ndarray:
     return np.ones(part.matrix.shape[0], dtype=bool) if part.in_range is None else part.in_range
 
 
-def _with_rows(data: Dataset, runs: Runs) -> Dataset:
+def with_rows(data: Dataset, runs: Runs) -> Dataset:
+    """Some of the rows, numbered from 0. The provenance stays that of them all."""
     rows = RowsView(data.matrix, runs)
     columns: dict[str, Any] = {
         role: RowsOfColumn(column, runs, rows.bands)

@@ -17,7 +17,7 @@ from dimred_dask.sources.parts import Part, Request, Side
 from dimred_dask.sources.stacks import StackedColumn
 from dimred_dask.sources.staging import room_for
 
-_TEXT = ("csv", "tsv", "tab", "txt", "data", "dat")
+TEXT_SUFFIXES = ("csv", "tsv", "tab", "txt", "data", "dat")
 _SUFFIXES = {
     "npy": "npy",
     "parquet": "parquet",
@@ -112,7 +112,7 @@ def _format(source: Source) -> str:
     kind = inner if suffix in COMPRESSIONS else suffix
     if kind == "mtx" or (kind == "tsv" and _describes_a_matrix(source)):
         return "matrix_market"
-    if kind in _TEXT:
+    if kind in TEXT_SUFFIXES:
         return "text"
     if not source.entry.size and not source.is_shard:
         raise InputError(f"{source} is empty: it has no bytes.")

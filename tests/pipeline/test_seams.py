@@ -62,7 +62,8 @@ def test_as_many_components_as_features_leave_no_residual(tmp_path):
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])
 def test_an_append_may_find_only_an_empty_table(tmp_path, suffix):
     table(tmp_path / f"in/1.{suffix}", ROWS[:60], name="x")
-    config = job({"path": tmp_path / "in", "ids": "name"}, tmp_path / "out", if_exists="append")
+    given = {"path": tmp_path / "in", "ids": "name", "allow": "repeated_samples"}
+    config = job(given, tmp_path / "out", if_exists="append")
     run(config)
     table(tmp_path / f"in/2.{suffix}", ROWS[:0], name="x")
     assert run(config).record["rows"] == 60

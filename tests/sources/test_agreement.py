@@ -236,8 +236,8 @@ def test_large_ids_are_exact_or_refused(tmp_path):
     signed, unsigned = shard("a", small, "i8"), shard("b", large, "u8")
     job = appending(tmp_path, ids="id")
     run(job)
-    shard("c", small, "i8")
-    assert open_result(run(job))["ids"].values.tolist() == small + large + small
+    shard("c", more := [2**62 + 2, 6, 2**62 + 4], "i8")
+    assert open_result(run(job))["ids"].values.tolist() == small + large + more
     negative = shard("d", [-4, 1, 9], "i8")
     with pytest.raises(InputError, match=r"d\.parquet has the id or label -4 as int64"):
         run(job)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from dimred_dask import InputError, RunError, open_dataset
 from dimred_dask.engine.data.matrix import InMemory
-from dimred_dask.sources import rows_from, views
+from dimred_dask.sources import views, with_rows
 from dimred_dask.sources.ndarrays import raw
 from dimred_dask.sources.stacks import Stacked
 from tests.sources.helpers import list_files, normal, read, saved, values_of
@@ -137,7 +137,7 @@ def test_ids_labels_and_weights_from_other_files(tmp_path):
         labels={"path": saved(tmp_path / "y.npy", np.array(["u", "v", "u", "é"]))},
         weights={"path": [saved(tmp_path / f"w{n}.npy", [n, 5]) for n in (1, 2)]},
     )
-    later = pickle.loads(pickle.dumps(rows_from(data, 2)))
+    later = pickle.loads(pickle.dumps(with_rows(data, views.Runs.where(np.arange(4) >= 2))))
     assert (list(data.ids[:2]), list(later.labels[:]), list(later.weights[:])) == (
         ["007", "b"],
         ["u", "é"],

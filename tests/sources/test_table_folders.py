@@ -65,6 +65,7 @@ def test_partition_keys_are_columns_but_not_features(tmp_path):
 
 def test_a_job_records_skipped_partitions_and_appends_past_them(tmp_path):
     given = {"path": tmp_path / "in", "ids": "date", "range": {"date": ["2027-01", "2027-01"]}}
+    given["allow"] = "repeated_samples"
     output = {"path": tmp_path / "out.zarr", "if_exists": "append"}
     job = {"input": given, "steps": [{"method": "pca"}], "output": output}
     placed(tmp_path / "in/date=2026-12-31/0.parquet", "never opened")

@@ -8,7 +8,7 @@ import numpy as np
 
 from dimred_dask.engine.data.matrix import regular_edges
 from dimred_dask.engine.runtime import notice
-from dimred_dask.errors import InputError
+from dimred_dask.errors import InputError, UnwrittenRowsError
 from dimred_dask.sources.ndarrays.cube import Cube
 
 WAIVE = "set input.allow: [absent_chunks]"
@@ -70,7 +70,8 @@ def checked_count(
             f"found. Put it back, or {remedy} to read the fill value in its place."
         )
     if len(runs) and not _reads_as_missing(absent, cube):
-        raise InputError(
+        is_end = runs[0, 1] == np.prod([absent.edges[axis][-1] for axis in axes])
+        raise (UnwrittenRowsError if is_end else InputError)(
             f"{name}: no chunk is stored for rows {named(runs)}, so they would be read as the fill "
             f"value. Finish writing or copying it. If the rows do hold that value, {remedy}."
         )
