@@ -129,11 +129,11 @@ class Table:
 
     def job(self, name: str, config: dict[str, Any], *arguments: Any, **options: Any) -> Run:
         """`Bench.job`, as a row of the table."""
-        return self._row(name, self.bench.job(config, *arguments, **options))
+        return self.row(name, self.bench.job(config, *arguments, **options))
 
     def call(self, name: str, function: Callable[..., Any], *arguments: Any, **options: Any) -> Run:
         """`Bench.call`, as a row of the table."""
-        return self._row(name, self.bench.call(function, *arguments, **options))
+        return self.row(name, self.bench.call(function, *arguments, **options))
 
     def target(
         self, text: str, figure: float, at_least: float = -math.inf, at_most: float = math.inf
@@ -156,7 +156,7 @@ class Table:
     def note(self, text: str) -> None:
         self.lines.append(f"- {text}")
 
-    def _row(self, name: str, run: Run) -> Run:
+    def row(self, name: str, run: Run) -> Run:
         if run.trouble:
             print(f"| {name} | {run.trouble} | |{' |' * bool(self.judge)}", flush=True)
             return run
