@@ -23,6 +23,10 @@ app = Typer(
 ConfigFile = Annotated[str, Argument(metavar="CONFIG", help="A YAML file that describes the job.")]
 Store = Annotated[str, Argument(metavar="STORE", help="A result or a saved model: a path or URL.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON, for scripts.")]
+Force = Annotated[
+    bool,
+    Option("--force", help="Run even if the result is up to date. An append checks every file."),
+]
 Overrides = Annotated[
     list[str] | None,
     Option(
@@ -63,12 +67,12 @@ def dimred(
 
 
 @app.command()
-def run(config: ConfigFile, overrides: Overrides = None) -> None:
+def run(config: ConfigFile, overrides: Overrides = None, force: Force = False) -> None:
     """Run the job that a config describes.
 
     It is safe to run again: a finished job is left alone, and an interrupted one resumes.
     """
-    _run(config, overrides or [])
+    _run(config, overrides or [], force)
 
 
 @app.command()
@@ -85,13 +89,14 @@ def reduce(
         Option("-k", "--n-components", metavar="K", help="A number, a variance share, or all."),
     ] = None,
     overrides: Overrides = None,
+    force: Force = False,
 ) -> None:
     """Run a job of one step without a config file."""
     from dimred_dask.pipeline.config.document import typed
 
     step = {"method": method} | ({"n_components": typed(components)} if components else {})
     job = {"input": {"path": input_path}, "steps": [step], "output": {"path": output_path}}
-    _run(job, overrides or [])
+    _run(job, overrides or [], force)
 
 
 @app.command()
@@ -187,11 +192,11 @@ def schema() -> None:
     print(json.dumps(config_schema(), indent=1))
 
 
-def _run(config: Any, overrides: list[str]) -> None:
+def _run(config: Any, overrides: list[str], force: bool) -> None:
     from dimred_dask.pipeline.running.job import run
 
     with showing_progress():
-        print(redact(str(run(config, overrides))))
+        print(redact(str(run(config, overrides, force=force))))
 
 
 def _locate(store: str, options: list[str] | None) -> Any:

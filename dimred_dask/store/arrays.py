@@ -6,7 +6,7 @@ and lets a model of thirty small arrays load in a millisecond or two.
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import google_crc32c
@@ -94,6 +94,23 @@ class StoredArray:
             for index, part, place in regular_overlaps(self.chunk_rows, slice(start, stop)):
                 whole[place] = self.read_chunk(index)[part]
         return whole
+
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        """The entries of these rows, in any order. Each chunk is read once."""
+        taken = np.empty((len(rows), *self.shape[1:]), self.dtype)
+        for index, places in self.by_chunk(rows):
+            taken[places] = self.read_chunk(index)[rows[places] % self.chunk_rows]
+        return taken
+
+    def by_chunk(self, rows: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+        """Each chunk that holds some of `rows`, and their places in `rows`."""
+        order = np.argsort(chunks := rows // self.chunk_rows, kind="stable")
+        for places in np.split(order, np.flatnonzero(np.diff(chunks[order])) + 1):
+            if len(places):
+                yield int(chunks[places[0]]), places
+
+    def with_length(self, rows: int) -> Self:
+        return replace(self, shape=(int(rows), *self.shape[1:]))
 
     @property
     def chunks(self) -> range:

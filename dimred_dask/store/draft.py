@@ -2,25 +2,32 @@
 
 That holds in place, too. Appended rows lie beyond the shapes that the old root gives. A replacing
 result names its chunks with the other of Zarr's two separators (`c.0.0` for `c/0/0`, and back), so
-that both results are whole side by side when the root changes.
+that both results are whole side by side when the root changes. So does an array whose stored rows
+are overwritten.
 """
 
+import json
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from dimred_dask import __version__
+from dimred_dask.engine.execute.reduce import map_each
 from dimred_dask.errors import InputError, RunError, SetupError
 from dimred_dask.numerics.blocks.tiles import spans
 from dimred_dask.store.arrays import DamageError, StoredArray, stored_dtype
 from dimred_dask.store.checkpoints import Checkpoints
 from dimred_dask.store.disk import PARTIAL
-from dimred_dask.store.result import METADATA, Result, digest, sealed
+from dimred_dask.store.result import METADATA, Result, digest, sealed, top_of
 from dimred_dask.store.serialization import Arrays, flatten
+from dimred_dask.store.swapping import link
+from dimred_dask.store.verify import text_bytes
 from dimred_dask.store.workspace import Workspace, as_json
 
 _CHUNK_BYTES = 16 << 20
@@ -40,16 +47,17 @@ _AXES = {
 
 
 class Draft:
-    def __init__(self, space: Workspace, identity: str, extends: bool, device: str) -> None:
-        """With `extends`, the draft appends rows to the existing result."""
+    def __init__(self, space: Workspace, identity: str, extends: bool, setting: Any) -> None:
+        """With `extends`, it appends to the result. Work resumes only in the same `setting`."""
         self.space, self.extends, old = space, extends, space.result
         self.in_place = extends or space.is_inside
-        key = digest(identity, extends, old and old.record["identity"], __version__, device)
+        key = digest(identity, extends, old and old.record["checksum"], __version__, setting)
         self.resumed = space.begin(identity, key, self.in_place)
         self.work = space.folder / key
         self.location = space.output if self.in_place else self.work / "result"
         self.nodes = dict(old.nodes) if old and extends else {}
         self.unflushed: list[str] = []
+        self._has_twins = False
 
     def checkpoints(self, phase: str, vouch: Callable[[Any], None] | None = None) -> Checkpoints:
         def before_saving(summary: Any) -> None:
@@ -61,10 +69,31 @@ class Draft:
 
     def add_rows(self, name: str, array: StoredArray) -> StoredArray:
         """Make `array` part of the result. The caller writes its chunks, and flushes them."""
-        if not self.extends:
+        self.space.take(name)
+        if name not in self.nodes:
             array = replace(array, location=self.location / name, separator=self._separator(name))
         self.nodes[name] = array.metadata
         return array
+
+    def rewritable(self, array: StoredArray) -> StoredArray:
+        """`array`, under chunk names that no reader sees before the commit."""
+        name = array.location.name
+        if array.separator == self._separator(name):
+            return array
+        twin = replace(array, separator=self._separator(name))
+        self._has_twins = True
+        self.space.lock.confirm()
+        map_each(partial(_copy_chunk, array, twin), array.chunks, title=f"copy {name}")
+        self.unflushed += [f"{name}/{twin.key(index)}" for index in twin.chunks]
+        return self.add_rows(name, twin)
+
+    def overwrite(self, array: StoredArray, rows: np.ndarray, values: np.ndarray) -> None:
+        """Set these rows of a `rewritable` array."""
+        for index, places in array.by_chunk(rows):
+            chunk = array.read_chunk(index).copy()
+            chunk[rows[places] % array.chunk_rows] = values[places]
+            self.space.lock.fence.check()
+            array.write_chunk(index, chunk, durable=True)  # a checkpoint may vouch for it
 
     def add_group(self, path: str, attributes: dict[str, Any], arrays: Arrays) -> None:
         """Write a group and its arrays, replacing any group that the draft has at `path`."""
@@ -88,10 +117,8 @@ class Draft:
 
     def commit(self, record: dict[str, Any]) -> Result:
         """Chunks reach the disk, then the metadata of each array, and last the root."""
-        record = sealed(record)
-        listed = {"kind": "inline", "must_understand": False, "metadata": self.nodes}
-        root = as_json({**_group({"dimred": record}), "consolidated_metadata": listed})
-        old = self.space.result
+        sizes = text_bytes(Result(self.location, record, self.nodes))
+        record, old = sealed({**record, "text_bytes": sizes}), self.space.result
         kept = old.nodes if old and self.extends else {}
         changed = [path for path, node in self.nodes.items() if kept.get(path) != node]
         if self.in_place:
@@ -102,18 +129,30 @@ class Draft:
             (self.location / path / METADATA).write(as_json(self.nodes[path]))
         self.location.flush([*self.unflushed, *(f"{path}/{METADATA}" for path in changed)])
         self.space.lock.confirm()
-        (self.location / METADATA).write(root, durable=True)
+        (self.location / METADATA).write(self._root(record), durable=True)
         result = Result(self.space.output, record, self.nodes)
-        if self.resumed:  # a kill may have cut a write short
-            names = [entry.name for entry in self.location.files()]
-            self.location.delete_files([name for name in names if name.endswith(PARTIAL)])
         if not self.in_place:
+            if self.resumed:  # a kill may have cut a write short
+                names = [entry.name for entry in self.location.files()]
+                self.location.delete_files([name for name in names if name.endswith(PARTIAL)])
             self.space.swap_in(self.location)
         with suppress(OSError, RunError):  # the result stands, and the next run tidies up
-            if old and self.in_place:
-                self.location.delete_files(sorted(old.files - result.files))
-            self.space.forget()
+            if self.in_place and (self.resumed or not self.extends or self._has_twins):
+                self.space.clear()
+            else:
+                self.location.delete_files(sorted(old.files - result.files) if kept and old else [])
+                self.space.forget()
         return result
+
+    def _root(self, record: dict[str, Any]) -> bytes:
+        """With the attributes and the arrays that the user has added to the root, even just now."""
+        old = json.loads((self.space.output / METADATA).read() or "{}")
+        listed = (old.get("consolidated_metadata") or {}).get("metadata", {})
+        ours = self.space.ours
+        nodes = {path: node for path, node in listed.items() if top_of(path) not in ours}
+        inline = {"kind": "inline", "must_understand": False, "metadata": nodes | self.nodes}
+        root = _group({**old.get("attributes", {}), "dimred": record})
+        return json.dumps({**root, "consolidated_metadata": inline}).encode()
 
     def _separator(self, path: str) -> str:
         old = self.space.result
@@ -122,10 +161,10 @@ class Draft:
 
 @contextmanager
 def drafting(
-    space: Workspace, identity: str, extends: bool = False, device: str = "cpu"
+    space: Workspace, identity: str, extends: bool = False, setting: Any = None
 ) -> Iterator[Draft]:
     """A draft, whose work is kept after a failure if a retry could use it."""
-    draft = Draft(space, identity, extends, device)
+    draft = Draft(space, identity, extends, setting)
     try:
         yield draft
     except BaseException as error:
@@ -136,6 +175,16 @@ def drafting(
             elif draft.in_place and not space.output.remote:
                 space.mend()
         raise
+
+
+def _copy_chunk(array: StoredArray, twin: StoredArray, index: int) -> None:
+    source, target = array.location / array.key(index), twin.location / twin.key(index)
+    if source.remote:
+        if (content := source.read()) is not None:
+            target.write(content)
+    elif source.stat():  # a chunk that is lost stays so
+        os.makedirs(str(target.parent), exist_ok=True)
+        link(str(source), str(target))
 
 
 def now() -> str:

@@ -27,7 +27,10 @@ def refuse_shared_files(fits: list[Training]) -> None:
 def _are_apart(one: Training, other: Training) -> bool:
     if one["variable"] and other["variable"] and one["variable"] != other["variable"]:
         return True
-    ours, theirs = one["range"] or {}, other["range"] or {}
+    return ranges_are_apart(one["range"] or {}, other["range"] or {})
+
+
+def ranges_are_apart(ours: dict[str, Any], theirs: dict[str, Any]) -> bool:
     return any(
         _is_before(ours[axis][1], theirs[axis][0]) or _is_before(theirs[axis][1], ours[axis][0])
         for axis in ours.keys() & theirs.keys()

@@ -16,6 +16,7 @@ from dimred_dask.store.migrations import FORMAT_VERSION
 from dimred_dask.store.serialization import rebuild
 
 METADATA = "zarr.json"
+ID_INDEX = "id_index"
 _MOST_CHUNKS = 1 << 27
 _NONSENSE = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
 
@@ -32,13 +33,22 @@ def sealed(record: dict[str, Any]) -> dict[str, Any]:
     return {**record, "checksum": digest(record)}
 
 
+def own_names(record: dict[str, Any]) -> set[str]:
+    """The arrays and groups at the top of a result that a job wrote. Any other is the user's."""
+    return {*record["arrays"], "model", "input", *[ID_INDEX] * record.get("unique_ids", False)}
+
+
+def top_of(path: str) -> str:
+    return path.partition("/")[0]
+
+
 @dataclass(frozen=True)
 class Result:
     location: Location
     record: dict[str, Any]
     """The attribute `dimred`: how the result was made."""
     nodes: dict[str, dict[str, Any]]
-    """The metadata of each array and group, by its path."""
+    """The metadata of each array and group, by its path. Those that a user added are left out."""
 
     def __contains__(self, path: str) -> bool:
         return path in self.nodes
@@ -120,7 +130,9 @@ def find_result(location: Location) -> Result | None:
         record = root["attributes"]["dimred"]
         if record["format_version"] > FORMAT_VERSION:
             raise NewerFormatError(str(location))
-        result = Result(location, record, root["consolidated_metadata"]["metadata"])
+        nodes, ours = root["consolidated_metadata"]["metadata"], own_names(record)
+        nodes = {path: node for path, node in nodes.items() if top_of(path) in ours}
+        result = Result(location, record, nodes)
         _check(result)
     except InputError:
         raise

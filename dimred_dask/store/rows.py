@@ -21,6 +21,7 @@ from dimred_dask.store.arrays import StoredArray, storable
 from dimred_dask.store.checkpoints import Checkpoints
 from dimred_dask.store.draft import Draft
 from dimred_dask.store.locks import Fence
+from dimred_dask.store.verify import lost_among
 
 SMALLEST_CHUNK, USUAL_CHUNK, LARGEST_CHUNK = 32 << 10, 1 << 20, 16 << 20
 
@@ -108,23 +109,21 @@ class DurableCheckpoints:
     def load(self, key: str) -> tuple[int, Written] | None:
         if (found := self.saved.load(key)) is None:
             return None
-        for array in self.arrays.values():
-            there = {entry.name for entry in array.location.files()}
-            if not there.issuperset(self._keys(array, found[1].stop)):
-                return None
+        if any(lost_among(one, self._chunks(one, found[1].stop)) for one in self.arrays.values()):
+            return None
         self.flushed = found[1].stop
         return found
 
     def flush(self, written: Written) -> None:
         for array in self.arrays.values():
-            if keys := self._keys(array, written.stop):
-                array.location.flush(keys)
+            if chunks := self._chunks(array, written.stop):
+                array.location.flush(map(array.key, chunks))
         self.flushed = written.stop
 
-    def _keys(self, array: StoredArray, stop: int) -> list[str]:
+    def _chunks(self, array: StoredArray, stop: int) -> range:
         first = max(self.flushed // array.chunk_rows, -(-self.offset // array.chunk_rows))
         last = len(array.chunks) if stop == len(array) else stop // array.chunk_rows
-        return [array.key(index) for index in range(first, last)]
+        return range(first, last)
 
 
 def write_rows(
@@ -135,6 +134,7 @@ def write_rows(
     arrays: dict[str, StoredArray],
     entry_bytes: list[int],
     offset: int = 0,
+    title: str = "project and write",
 ) -> dict[str, Any]:
     """Write the rows of `data` from row `offset` of each array, durably, and return the counts."""
     tile = rows_at_once(data, entry_bytes)
@@ -146,9 +146,7 @@ def write_rows(
     writer = _Writer(arrays, offset, tile, draft.space.lock.fence, on_cluster)
     checkpoints = DurableCheckpoints(draft, phase, arrays, offset)
     with using(checkpoints=checkpoints, passes=[]) as runtime:
-        written = reduce(
-            data, partial(writer.write, produce), writer.merge, title="project and write"
-        )
+        written = reduce(data, partial(writer.write, produce), writer.merge, title=title)
     current().passes.extend(runtime.passes)
     checkpoints.flush(written)
     # An append begins within the last chunk. That is rewritten with its old rows as they were.

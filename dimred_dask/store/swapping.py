@@ -4,41 +4,32 @@ import ctypes
 import errno
 import os
 import shutil
+from collections.abc import Collection
 from pathlib import Path
 
-from dimred_dask.store.result import METADATA
+from dimred_dask.store.result import METADATA, top_of
 
 WORK = ".dimred"
 _AT_WORKING_DIRECTORY, _RENAME_EXCHANGE = -100, 2
-_ROW_ARRAYS = (
-    "scores",
-    "ids",
-    "labels",
-    "reconstruction",
-    "reconstruction_error",
-    "t2",
-    "prediction",
-)
 
 
-def is_our_kind(name: str) -> bool:
-    """Whether a job could have written this path. Any other is the user's, and is not deleted."""
-    top = name.partition("/")[0]
-    return top in (*_ROW_ARRAYS, "model", "input") or top.startswith(f"{METADATA}.")
+def is_ours(path: str, names: Collection[str]) -> bool:
+    """Whether it lies under one of `names`, or is left from a write of the root's metadata."""
+    return top_of(path) in names or path.startswith(f"{METADATA}.")
 
 
-def link_foreign_files(old: str, new: str) -> None:
+def link(source: str, target: str) -> None:
+    Path(target).unlink(missing_ok=True)  # from an attempt that was cut short
+    try:
+        os.link(source, target, follow_symlinks=False)
+    except OSError:  # not every file system has hard links
+        shutil.copy2(source, target, follow_symlinks=False)
+
+
+def link_foreign_files(old: str, new: str, ours: Collection[str]) -> None:
     """Hard-link the user's own files into `new`, so that `old` stays complete until the swap."""
-
-    def link(source: str, target: str) -> None:
-        Path(target).unlink(missing_ok=True)  # from an attempt that was cut short
-        try:
-            os.link(source, target, follow_symlinks=False)
-        except OSError:  # not every file system has hard links
-            shutil.copy2(source, target, follow_symlinks=False)
-
     for entry in os.scandir(old):
-        if entry.name in (METADATA, WORK) or is_our_kind(entry.name):
+        if entry.name in (METADATA, WORK) or is_ours(entry.name, ours):
             continue
         target = os.path.join(new, entry.name)
         if entry.is_dir(follow_symlinks=False):

@@ -19,8 +19,8 @@ from dimred_dask.errors import InputError, RunError
 from dimred_dask.store.disk import Disk, sync
 from dimred_dask.store.locations import Location
 from dimred_dask.store.locks import Lock, acquire
-from dimred_dask.store.result import METADATA, Result, digest, find_result
-from dimred_dask.store.swapping import WORK, exchange, is_our_kind, link_foreign_files
+from dimred_dask.store.result import METADATA, Result, digest, find_result, own_names
+from dimred_dask.store.swapping import WORK, exchange, is_ours, link_foreign_files
 
 _MARKER = "job"
 _HOPELESS = {
@@ -108,12 +108,30 @@ class Workspace:
 
     def begin(self, identity: str, key: str, in_place: bool) -> bool:
         """Mark the work as this job's, and say whether it already was. Other work is dropped."""
-        marker = {"identity": identity, "key": key, "in_place": in_place}
-        if marker == self.marker:
+        marker: dict[str, Any] = {"identity": identity, "key": key, "in_place": in_place}
+        if marker.items() <= self.marker.items():
             return True
         self.clear()
-        self._mark(marker)
+        # The old result's names too: after the commit, nothing else says whose its files were.
+        self._mark({**marker, "arrays": sorted(self.ours)})
         return False
+
+    @property
+    def ours(self) -> set[str]:
+        """The names at the top of the output that its result, or the unfinished work, uses."""
+        names = own_names(self.result.record if self.result else {"arrays": []})
+        return names | {*self.marker.get("arrays", ())}
+
+    def take(self, name: str) -> None:
+        """Reserve a name for an array of the work, unless the user has put something there."""
+        if name in self.ours:
+            return
+        if self.result and name in self.output.children():
+            raise InputError(
+                f"{self.output / name} was not written by dimred, and this job would overwrite it "
+                f"with its own {name}. Rename it, or choose another output.path."
+            )
+        self._mark({**self.marker, "arrays": [*self.marker.get("arrays", ()), name]})
 
     def clear(self) -> None:
         """Remove all work, and each file written in place that the result does not use."""
@@ -155,7 +173,7 @@ class Workspace:
             os.rename(new, output)
         else:
             shutil.copymode(output, new)
-            link_foreign_files(output, new)
+            link_foreign_files(output, new, self.ours)
             if not exchange(new, output):
                 os.rename(output, str(self.folder / "previous"))
                 try:
@@ -179,7 +197,8 @@ class Workspace:
         used = self.result.files if self.result else set()
         unused = [entry.name for entry in self.output.files() if entry.name not in used]
         self.lock.confirm()
-        self.output.delete_files([name for name in unused if is_our_kind(name)])
+        ours = self.ours
+        self.output.delete_files([name for name in unused if is_ours(name, ours)])
 
     def _undo_half_a_swap(self) -> None:
         previous = str(self.folder / "previous")

@@ -7,7 +7,6 @@ import xarray
 import zarr
 
 from dimred_dask import InputError, RunError, load, open_result, run
-from dimred_dask.pipeline.running import ledger
 from tests import jobs
 from tests.jobs import files_in, job, shard, stored, svd_scores
 
@@ -43,7 +42,7 @@ def test_new_files_are_added_at_the_end_however_they_sort(first):
         [130, 130],
         [130, 137],
     ]
-    assert [one["rows"] for one in record["appends"][0]["passes"]] == [37]
+    assert {one["rows"] for one in record["appends"][0]["passes"]} == {37}
     assert run(NIGHTLY).action == "nothing"
 
 
@@ -67,14 +66,14 @@ def test_moved_files_are_not_scored_twice(first):
     assert run(NIGHTLY, ["input.path=elsewhere"]).action == "nothing"
 
 
-@pytest.mark.parametrize("change", ["a value", "a value, and more rows", "fewer rows"])
+@pytest.mark.parametrize("change", ["a value", "a value, and more rows", "a value, and fewer rows"])
 def test_a_changed_file_is_refused(first, change):
-    first[50, 0] += change != "fewer rows"
+    first[50, 0] += 1
     grown = np.vstack([first, first[:3]])
-    shard("in/m.npy", grown[: {"a value": 100, "fewer rows": 99}.get(change)])
-    shard("in/new.npy", first)
+    shard("in/m.npy", grown[: {"a value": 100, "a value, and fewer rows": 99}.get(change)])
+    shard("in/new.npy", jobs.rows(5, seed=1))
     before = files_in(".")
-    with pytest.raises(InputError, match=r"m\.npy has changed"):
+    with pytest.raises(InputError, match=r"m\.npy(, row 50)? has changed"):
         run(NIGHTLY)
     assert files_in(".") == before
 
@@ -90,20 +89,16 @@ def test_a_file_may_grow_twice_with_another_between(first):
     assert [source["rows"] for source in sources] == [[0, 110], [110, 120], [120, 130]]
 
 
-def test_a_growing_zarr_costs_only_its_new_rows(monkeypatch):
+def test_a_growing_zarr_costs_only_its_new_rows():
     first, more = jobs.rows(9050), jobs.rows(300, seed=1)
     array = zarr.create_array("in", data=first, chunks=(1000, 6))
     run(NIGHTLY)
     array.append(more)
-    checked, scored = [], ledger._agrees
-    monkeypatch.setattr(
-        ledger, "_agrees", lambda *a: (checked.append(len(a[-1].rows)), scored(*a))[1]
-    )
     record = run(NIGHTLY).record
-    assert 0 < sum(checked) < 1500
     assert holds(first, more)
-    check, write = (one["rows"] for one in record["appends"][0]["passes"])
-    assert (check, write) == (sum(checked), 300)
+    check, *others = (one["rows"] for one in record["appends"][0]["passes"])
+    assert 0 < check < 1500
+    assert set(others) == {300}
     for row in (9349, 5):
         array[row], was = 0, array[row]
         array.append(more)
@@ -153,9 +148,12 @@ def test_ids_in_files_of_their_own_and_limits_are_carried_on():
         shard(f"ids/{name}.npy", np.array([f"{name}{row}" for row in range(100)]))
         if name != "a":
             record = run(config).record
-    with pytest.raises(InputError, match="must sort after"):
+    os.remove("in/b.npy"), os.remove("ids/b.npy")
+    run(config)
+    assert stored("out", "ids").tolist() == [f"{name}{row}" for name in "bca" for row in range(100)]
+    shard("ids/c.npy", np.array([f"c{row}" for row in range(99)] + ["corrected"]))
+    with pytest.raises(InputError, match=r"'c99'.*another id"):
         run(config)
-    assert stored("out", "ids")[99:101].tolist() == ["b99", "c0"]
     first = (stored("out")[:100] ** 2 / load("out").explained_variance_).sum(axis=1)
     assert record["appends"][0]["exceeding"]["t2"] == 100
     assert record["exceeding"]["t2"] == 100 + (first > record["limits"]["t2"]).sum()

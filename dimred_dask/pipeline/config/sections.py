@@ -59,6 +59,9 @@ class OutputOptions(StoreOptions):
     if_exists: Annotated[Literal["error", "replace", "append"], AnyCase] = Field(
         "error", description="What to do if the path holds the result of another job."
     )
+    on_change: Annotated[Literal["error", "update"], AnyCase] = Field(
+        "error", description="What an append does with a row that comes again with other values."
+    )
     scores: bool = Field(True, description="false: fit only.")
     include: Annotated[list[Annotated[Extra, AnyCase]], BeforeValidator(_listed)] = Field(
         [], description="Further arrays, each with an entry for every row."

@@ -4,20 +4,19 @@ from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel
-
 from dimred_dask.errors import InputError
 from dimred_dask.methods.base import Method
 from dimred_dask.models import Model, read_model
 from dimred_dask.pipeline.config.sections import Config, OutputOptions
-from dimred_dask.pipeline.planning.inputs import Inputs, check_apart
+from dimred_dask.pipeline.planning.inputs import FREE_KEYS, Inputs, check_apart, section_keys
+from dimred_dask.pipeline.planning.ledger import Ledger, written_input
 from dimred_dask.pipeline.steps.limits import MONITORED
-from dimred_dask.sources.options import Elsewhere
 from dimred_dask.store.locations import Location
 from dimred_dask.store.migrations import identifying
 from dimred_dask.store.result import Result, digest, read_result
-from dimred_dask.store.secrets import redact, redacted
+from dimred_dask.store.secrets import redacted
 from dimred_dask.store.serialization import flatten
+from dimred_dask.store.verify import lost_chunks
 from dimred_dask.store.workspace import occupant
 
 Action = Literal["write", "replace", "append", "nothing"]
@@ -30,9 +29,11 @@ class Job:
     inputs: Inputs
     model: Model
     """The config's steps, not yet fitted, or the stored model that it names."""
+    force: bool = False
+    """Nothing is taken to be up to date."""
 
     @classmethod
-    def of(cls, config: Config) -> Self:
+    def of(cls, config: Config, force: bool = False) -> Self:
         """The input is listed and the model is read, but no data is opened."""
         sections = config.sections
         options = sections.input.model_copy(
@@ -49,7 +50,7 @@ class Job:
         found = read_model(read_result(model)) if model else Model(config.steps)
         _check_outputs(sections.output, found.steps, fitted=model is not None)
         distances = found.steps[0].parameters.get("metric") == "precomputed"
-        return cls(config, output, replace(inputs, distances=distances), found)
+        return cls(config, output, replace(inputs, distances=distances), found, force)
 
     @property
     def steps(self) -> list[Method]:
@@ -64,23 +65,20 @@ class Job:
     def wanted(self) -> OutputOptions:
         return self.config.sections.output
 
+    @property
+    def may_update(self) -> bool:
+        return self.wanted.on_change == "update"
+
     @cached_property
     def recipe(self) -> dict[str, str]:
         """A digest of each part of the config that bears on the result, paths aside."""
-        keys = {
-            key: {"elsewhere": value.variable} if isinstance(value, Elsewhere) else value
-            for key, value in self.inputs.options
-            if value is not None and key not in ("path", "storage_options", "allow")
-        }
-        if csv := self.inputs.options.csv:
-            keys["csv"] = " ".join(f"{k}={v!r}" for k, v in _section_keys("csv", csv).items())
         steps = [(step.name, flatten(_step_keys(step), {})) for step in self.config.steps]
         choice = self.config.sections.cross_validate
         limits = None if self.model_id else self.wanted.limits
         return {
-            "input": digest(keys),
+            "input": self.inputs.digest(),
             "steps": digest(steps, limits),
-            "cross_validate": digest(choice and _section_keys("cross_validate", choice)),
+            "cross_validate": digest(choice and section_keys("cross_validate", choice)),
             "output": digest(self.wanted.scores, sorted(set(self.wanted.include))),
         }
 
@@ -93,8 +91,8 @@ class Job:
         """What to do, given the result that the output holds."""
         if present is None:
             return "write"
-        if present.record["identity"] == self.identity:
-            return "nothing"
+        if present.record["identity"] == self.identity:  # so building it anew loses no row
+            return "replace" if self.force or lost_chunks(present) else "nothing"
         if self.wanted.if_exists == "replace":
             return "replace"
         if self.wanted.if_exists == "error":
@@ -103,12 +101,8 @@ class Job:
                 "Set output.if_exists to replace or append, or choose another output.path."
             )
         self._check_appendable(present)
-        seen = {source["name"]: source for source in present.record["sources"]}
-        same = (
-            (known := seen.get(redact(file.name))) and (known["size"], known["stamp"]) == file[1:]
-            for file in self.inputs.files
-        )
-        return "nothing" if all(same) else "append"
+        is_done = not self.force and not Ledger(self.inputs, present.record).to_read(False)
+        return "nothing" if is_done and not lost_chunks(present) else "append"
 
     def _difference(self, present: Result) -> str:
         recipe = present.record.get("recipe")
@@ -129,21 +123,35 @@ class Job:
             cause = "its scores come from another model than the one at `model`"
         elif self.model_id is None and theirs != self.recipe:
             cause = f"its scores come from another model ({self._difference(present)})"
+        elif keys := self._other_keys(present.record):
+            cause = f"its rows were read with {keys}, and only `path` and `range` may change"
         else:
             return
         raise InputError(
-            f"Nothing can be appended to {self.output}: {cause}. "
-            "Set output.if_exists to replace to score all rows anew, or choose another output.path."
+            f"Nothing can be appended to {self.output}: {cause}. Undo that change, or choose "
+            "another output.path. `if_exists: replace` keeps only the files that are there now."
         )
+
+    def _other_keys(self, record: dict[str, Any]) -> str | None:
+        """What differs in `input`, if more than the range does."""
+        mine, theirs = written_input({"config": self.config.written}), written_input(record)
+        keys = (mine.keys() | theirs.keys()) - {*FREE_KEYS, "range"}
+        keys = {key for key in keys if _pathless(mine.get(key)) != _pathless(theirs.get(key))}
+        if "reading" in record:
+            is_same = record["reading"] == self.inputs.summary["reading"]
+        else:  # format 1 kept the input of its first job alone, and let later ones differ
+            is_same = record["recipe"]["input"] == self.recipe["input"] or not keys
+            is_same |= "appends" in record
+        names = " and ".join(f"input.{key}" for key in sorted(keys)) or "`input`"
+        return None if is_same else f"another {names}"
+
+
+def _pathless(value: Any) -> Any:
+    return value | {"path": None} if isinstance(value, dict) and "path" in value else value
 
 
 def _step_keys(step: Method) -> dict[str, Any]:
     return identifying(step.name, step.parameters, {one.name: one.default for one in fields(step)})
-
-
-def _section_keys(name: str, section: BaseModel) -> dict[str, Any]:
-    defaults = {key: field.default for key, field in type(section).model_fields.items()}
-    return identifying(name, section.model_dump(), defaults)
 
 
 def _check_outputs(wanted: OutputOptions, steps: list[Method], fitted: bool) -> None:

@@ -6,18 +6,25 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Any
 
+from pydantic import BaseModel
+
 from dimred_dask.engine.data.dataset import Dataset
 from dimred_dask.errors import InputError, RunError
 from dimred_dask.methods.base import Method
 from dimred_dask.sources import Preparation
 from dimred_dask.sources.files import EXAMPLE, Source, below, digest, distinct, find
 from dimred_dask.sources.opening import open_requested
-from dimred_dask.sources.options import InputOptions
+from dimred_dask.sources.options import Elsewhere, InputOptions
 from dimred_dask.sources.parts import Request
+from dimred_dask.sources.reading import TEXT_SUFFIXES
+from dimred_dask.store import result
 from dimred_dask.store.locations import Entry, Location, locate
+from dimred_dask.store.migrations import identifying
 from dimred_dask.store.overlap import Training
-from dimred_dask.store.secrets import redact
+from dimred_dask.store.secrets import redact, redacted
 
+FREE_KEYS = ("path", "storage_options", "allow")
+"""They are no part of what a job is."""
 _CHUNK = re.compile(r"(?:c[./])?(\d+)(?:[./]\d+)*")
 
 
@@ -84,12 +91,54 @@ class Inputs:
             if file not in present:
                 raise RunError(f"{file.name} changed while the job was reading it. Run again.")
 
-    def record(self, file: Entry, start: int, stop: int, data: Dataset) -> dict[str, Any]:
+    def digest(self, without: str = "") -> str:
+        """Of the keys that bear on the result, paths aside."""
+        keys = {
+            key: {"elsewhere": value.variable} if isinstance(value, Elsewhere) else value
+            for key, value in self.options
+            if value is not None and key not in (*FREE_KEYS, without)
+        }
+        if csv := self.options.csv:
+            keys["csv"] = " ".join(f"{k}={v!r}" for k, v in section_keys("csv", csv).items())
+        return result.digest(keys)
+
+    @property
+    def range(self) -> dict[str, list[Any]]:
+        return {str(axis): list(ends) for axis, ends in (self.options.range or {}).items()}
+
+    @property
+    def side_stamp(self) -> str:
+        return result.digest(redacted(self.side_files))
+
+    @property
+    def summary(self) -> dict[str, str]:
+        """What a result's record keeps, for the next append."""
+        return {"reading": self.digest(without="range"), "side_files": self.side_stamp}
+
+    def array_name(self, data: Dataset) -> str:
+        return self.options.variable or data.preparation.options.get("variable") or ""
+
+    def is_mid_line(self, file: Entry, size: int) -> bool | None:
+        """Whether the first `size` bytes of plain text end within a line. None for other files."""
+        source = self.sources.get(file.name)
+        if (
+            source is None
+            or not size
+            or source.location.name.lower().split(".")[-1] not in TEXT_SUFFIXES
+        ):
+            return None
+        tail = source.location.read(max(0, size - 2), size) or b""
+        return not tail.rstrip(b"\0").endswith((b"\n", b"\r"))  # UTF-16 has a zero byte after it
+
+    def record(
+        self, file: Entry, start: int, stop: int, data: Dataset | None = None
+    ) -> dict[str, Any]:
         """The entry in a result's `sources` of a file that `data` was read from."""
         entry = {**file._asdict(), "name": redact(file.name), "rows": [start, stop]}
-        if self.options.range is None and not data.provenance.absent_chunks:
-            array = self.options.variable or data.preparation.options.get("variable") or ""
-            chunks = self._chunks(file, array)
+        if self.range:
+            entry["range"] = self.range
+        elif data is not None and not data.provenance.absent_chunks:
+            chunks = self._chunks(file, array := self.array_name(data))
             if last := max((index for index, _ in chunks), default=0):
                 entry["settled"] = {"array": array, "before": last, "stamp": _stamp(chunks, last)}
         return entry
@@ -98,8 +147,8 @@ class Inputs:
         """What a model that is fitted to `data` keeps of where its rows came from."""
         files = (file for file in data.provenance.files if file.stop > file.start)
         return {
-            "variable": self.options.variable or data.preparation.options.get("variable"),
-            "range": {str(axis): list(ends) for axis, ends in (self.options.range or {}).items()},
+            "variable": self.array_name(data) or None,
+            "range": self.range,
             "files": [redact(file.name) for file in files],
         }
 
@@ -120,6 +169,11 @@ class Inputs:
         members = below(source.members, array) if source else ()
         found = ((_CHUNK.fullmatch(one.name), one) for one in members)
         return [(int(match[1]), chunk) for match, chunk in found if match]
+
+
+def section_keys(name: str, section: BaseModel) -> dict[str, Any]:
+    defaults = {key: field.default for key, field in type(section).model_fields.items()}
+    return identifying(name, section.model_dump(), defaults)
 
 
 def check_apart(output: Location, options: InputOptions, model: Location | None) -> None:

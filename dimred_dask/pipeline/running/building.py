@@ -1,19 +1,25 @@
 """Build a whole result: fit the steps and set the limits, or take the model's, and project."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from dimred_dask.engine.data.dataset import Dataset
 from dimred_dask.engine.passes.block_cache import cached
-from dimred_dask.engine.runtime import log
+from dimred_dask.engine.runtime import log, notice
 from dimred_dask.errors import InputError
 from dimred_dask.models import Model, add_model
 from dimred_dask.numerics.summaries.classes import add_by_key
 from dimred_dask.pipeline.planning.identity import Job
+from dimred_dask.pipeline.planning.ledger import Ledger
 from dimred_dask.pipeline.planning.schedule import schedule
 from dimred_dask.pipeline.results.text import count
+from dimred_dask.pipeline.running import axes
 from dimred_dask.pipeline.running.counting import counted, refuse_empty_features
+from dimred_dask.pipeline.running.placing import Placing
+from dimred_dask.pipeline.running.unwritten import arriving, written_rows
+from dimred_dask.pipeline.running.writing import Writer
 from dimred_dask.pipeline.steps.fitting import (
     Fitted,
     cross_validate,
@@ -25,14 +31,20 @@ from dimred_dask.pipeline.steps.fitting import (
 )
 from dimred_dask.pipeline.steps.limits import control_limits, limits_of
 from dimred_dask.pipeline.steps.projection import CARRIED, FILLED, SCATTER, Counts, Projection
+from dimred_dask.sources.parts import FileRows
 from dimred_dask.store.draft import Draft
+from dimred_dask.store.result import digest
 
 
 def build(job: Job, draft: Draft) -> dict[str, Any]:
     """Fill the draft, and return the record of what is in it."""
     steps, fitted, wanted = job.steps, job.model_id is not None, job.wanted
-    with phase(draft, "open"):
+    will_grow, waiting = wanted.if_exists == "append", set[str]()
+    ledger = Ledger(job.inputs, {"sources": [], **job.inputs.summary})
+    with phase(draft, "open"), arriving() if will_grow else nullcontext():
         data = job.inputs.open(steps[0] if fitted else None)
+    if will_grow:
+        data, waiting = written_rows(ledger, data)
     log.info(
         "input: %s × %s, %s",
         count(data.shape[0], "row"),
@@ -62,7 +74,25 @@ def build(job: Job, draft: Draft) -> dict[str, Any]:
     names += [name for name in CARRIED if names and getattr(data, name) is not None]
     expected = None if fitted else steps[-1].score_check()
     projection = Projection(steps, done, tuple(names), limits_of(steps), expected=expected)
-    counts = _write(job, draft, projection, source)
+    rows, provenance = int(data.shape[0]), data.provenance
+    if will_grow:
+        placing = _place(job, draft, projection, source, ledger, provenance.files)
+        placing.enter(data, waiting)
+        counts, rows = (
+            add_by_key(placing.writer.counts, placing.writer.recounts),
+            placing.writer.rows,
+        )
+        provenance = replace(provenance, samples=axes.samples_of(data, placing.added))
+        measured |= {} if placing.unique_ids is None else {"unique_ids": placing.unique_ids}
+        sources = ledger.sources
+    else:
+        counts, files = _write(draft, projection, source), {f.name: f for f in job.inputs.files}
+        sources = [
+            job.inputs.record(files[f.name], f.start, f.stop, data) for f in provenance.files
+        ]
+    if (repeats := data.shape[0] - rows) and not fitted:
+        notice(f"The input repeats {count(repeats, 'row')}, stored once but fitted as they came.")
+        counts.pop(SCATTER, None)  # the check needs the scores of every row that was fitted
     if done:
         counts = add_by_key(counts, found.counts)
     if fitted:
@@ -73,20 +103,16 @@ def build(job: Job, draft: Draft) -> dict[str, Any]:
             *found.score_errors,
             score_error(steps[-1], counts.get(SCATTER)),
         ]
-    files = {file.name: file for file in job.inputs.files}
-    sources = [
-        job.inputs.record(files[rows.name], rows.start, rows.stop, data)
-        for rows in data.provenance.files
-    ]
     job.inputs.check_unchanged(job.inputs.files)
-    provenance = replace(data.provenance, files=(), filled=counts.get(FILLED))
+    provenance = replace(provenance, files=(), filled=counts.get(FILLED))
     draft.add_tree("input", "provenance", provenance)
     model = job.model if fitted else Model(steps, training=[job.inputs.training(data)])
     return {
-        "identity": job.identity,
+        "identity": digest(job.identity, "waiting") if waiting else job.identity,
+        **job.inputs.summary,
         "recipe": job.recipe,
         **add_model(draft, model),
-        "rows": int(data.shape[0]),
+        "rows": rows,
         "arrays": names,
         "sources": sources,
         "absent_chunks": data.provenance.absent_chunks,
@@ -95,9 +121,25 @@ def build(job: Job, draft: Draft) -> dict[str, Any]:
     }
 
 
-def _write(job: Job, draft: Draft, projection: Projection, data: Dataset) -> Counts:
+def _place(
+    job: Job,
+    draft: Draft,
+    projection: Projection,
+    data: Dataset,
+    ledger: Ledger,
+    files: tuple[FileRows, ...],
+) -> Placing:
+    """The first run of a job that appends takes each row once, as the later ones will."""
+    arrays = projection.layout(data, draft.location, will_grow=True)
+    arrays = {name: draft.add_rows(name, array.with_length(0)) for name, array in arrays.items()}
+    placing = Placing(ledger, Writer(draft, projection, arrays, job.may_update), data, files)
+    placing.run(None, False, {file.name for file in files if file.timeline})
+    return placing
+
+
+def _write(draft: Draft, projection: Projection, data: Dataset) -> Counts:
     if not projection.names and not projection.limits:
         return {}
-    arrays = projection.layout(data, draft.location, job.wanted.if_exists == "append")
+    arrays = projection.layout(data, draft.location, will_grow=False)
     arrays = {name: draft.add_rows(name, array) for name, array in arrays.items()}
     return projection.write(draft, "write", data, arrays)

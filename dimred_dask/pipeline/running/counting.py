@@ -42,14 +42,20 @@ def counted(steps: list[Method], counts: Counts, are_new: bool) -> dict[str, Any
 
 
 def with_added(
-    record: dict[str, Any], added: dict[str, Any], steps: list[Method], filled: np.ndarray | None
+    record: dict[str, Any],
+    added: dict[str, Any],
+    recounts: Counts,
+    steps: list[Method],
+    filled: np.ndarray | None,
 ) -> dict[str, Any]:
     """The totals of a record, once the rows that were `counted` as `added` have joined it."""
     totals: dict[str, Any] = {
         key: record.get(key, 0) + added[key] for key in ("dropped_rows", "far_rows") if key in added
     }
+    totals["dropped_rows"] += recounts.get(DROPPED, 0)
     if "exceeding" in added:
-        totals["exceeding"] = add_by_key(record["exceeding"], added["exceeding"])
+        above = add_by_key(record["exceeding"], added["exceeding"])
+        totals["exceeding"] = {name: rows + recounts.get(name, 0) for name, rows in above.items()}
     return totals if filled is None else totals | {"filled": _by_feature(steps, filled)}
 
 

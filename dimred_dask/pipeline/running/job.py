@@ -44,17 +44,25 @@ class Outcome:
         took = f"in {duration(last['seconds'])}"
         if self.action == "append":
             added = count(rows - last["rows"][0], "row")
-            return f"Appended {added} to {self.path} {took}; it now has {rows:,}."
+            text = f"Appended {added} to {self.path} {took}; it now has {rows:,}."
+            if known := last["known_rows"]:
+                text += f" It had {count(known, 'row')} of the input already"
+                text += f", and updated {last['updated_rows']:,}." if last["updated_rows"] else "."
+            return text
         components = count(self.record["n_components"], "component")
         holds = f"{count(rows, 'row')} ×" if "scores" in self.record["arrays"] else "a model of"
         return f"Wrote {holds} {components} to {self.path} {took}."
 
 
 def run(
-    config: str | os.PathLike[str] | Mapping[str, Any], overrides: Iterable[str] = ()
+    config: str | os.PathLike[str] | Mapping[str, Any],
+    overrides: Iterable[str] = (),
+    *,
+    force: bool = False,
 ) -> Outcome:
     """Run the job in a YAML file or a dict, with `overrides` written as for `--set`.
 
+    With `force`, a result that is up to date is made again, and an append checks every file.
     Raises `InputError` if the config or the data is at fault, and `RunError` if a retry may help.
 
     Examples
@@ -65,7 +73,7 @@ def run(
     started, loaded = time.monotonic(), load_config(config, overrides)
     output = loaded.location(loaded.sections.output)
     with explained(output):
-        job, present = Job.of(loaded), occupant(output)
+        job, present = Job.of(loaded, force), occupant(output)
         if present and job.action(present) == "nothing" and not work_folder(output).children():
             return Outcome(str(output), "nothing", present.record)
         with claim(output) as space:
@@ -78,7 +86,8 @@ def run(
 
 def _publish(job: Job, space: Workspace, action: Action, started: float) -> Result:
     compute, present = job.config.sections.compute, space.result
-    with drafting(space, job.identity, action == "append", compute.device) as draft:
+    rules = job.wanted.if_exists == "append", job.may_update, job.inputs.options.allow, job.force
+    with drafting(space, job.identity, action == "append", (compute.device, rules)) as draft:
         if draft.resumed:
             log.info("resuming the unfinished work for %s", job.output)
         with _running(compute, space) as runtime:

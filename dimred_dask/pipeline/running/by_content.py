@@ -1,0 +1,240 @@
+"""Find the rows of known files in the input, where rows have no ids that tell them apart.
+
+Equal rows prove nothing, since readings repeat. A known run of rows must come again whole and in
+order. Its first row shows where it may be, and all its rows are then compared.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from dimred_dask.engine.data.dataset import Block, Dataset, Stage
+from dimred_dask.engine.execute.reduce import reduce
+from dimred_dask.engine.passes.block_cache import materialize
+from dimred_dask.engine.runtime import using
+from dimred_dask.numerics.blocks.tiles import spans
+from dimred_dask.pipeline.planning.ledger import SourceRecord, length
+from dimred_dask.pipeline.running import ties
+from dimred_dask.pipeline.running.comparing import Tolerance
+from dimred_dask.pipeline.running.writing import Writer
+from dimred_dask.pipeline.steps.projection import Projection
+from dimred_dask.store.arrays import storable
+from dimred_dask.store.id_keys import id_keys
+
+_SCORES = 4
+_MOST_HITS = 4
+"""A first row that comes more often is common, and is looked for only where a run must start."""
+_TELLING_ROWS = 16
+"""A run of fewer rows, or of equal rows, may come again by chance."""
+_ROWS_AT_ONCE, _HEADS_AT_ONCE, _WIDEST_WINDOW = 1 << 16, 256, 512
+
+Marks = Callable[[slice], np.ndarray]
+"""For each of some rows, a number for its id and its first scores."""
+
+
+@dataclass(frozen=True)
+class Known:
+    """Runs of rows to look for."""
+
+    marks: Marks
+    starts: np.ndarray
+    lengths: np.ndarray
+    ends: np.ndarray
+    """The marks of each run's first and last row."""
+    spares: np.ndarray
+    """1 where a row follows that was read from half a line, and so may differ."""
+
+
+def stored_runs(writer: Writer, sources: list[SourceRecord]) -> Known:
+    """Each source keeps its `ends`, so that later appends read none of its chunks."""
+    sources = [one for one in sources if length(one)]
+    starts, stops = np.array([one["rows"] for one in sources], np.int64).reshape(-1, 2).T
+    spares = np.array([one.get("open_line") == one["rows"][1] - 1 for one in sources], np.int64)
+    spares &= stops - starts > 1
+    lengths, scores, ids = (
+        stops - starts - spares,
+        writer.arrays["scores"],
+        writer.arrays.get("ids"),
+    )
+    lacking = [at for at, one in enumerate(sources) if "ends" not in one]
+    rows = np.column_stack([starts, starts + lengths - 1])[lacking].ravel()
+    found = _marks(scores.take(rows), None if ids is None else ids.take(rows))
+    for at, ends in zip(lacking, found.reshape(-1, 2, found.shape[1]), strict=True):
+        sources[at]["ends"] = np.where(np.isnan(ends), None, ends).tolist()  # type: ignore[call-overload]
+    ends = np.array([one["ends"] for one in sources], np.float64).reshape(-1, 2, found.shape[1])
+
+    def marks(rows: slice) -> np.ndarray:
+        return _marks(scores[rows], None if ids is None else ids[rows])
+
+    return Known(marks, starts, lengths, ends, spares)
+
+
+class Finder:
+    """Of the input's rows in `parts`, none of which spans two files."""
+
+    def __init__(self, writer: Writer, data: Dataset, parts: np.ndarray) -> None:
+        self.numbered = ties.end_to_end(parts, 0)
+        rows, scores, ids = ties.rows_of(data, parts), writer.arrays["scores"], "ids"
+        dtype = writer.arrays[ids].dtype if ids in writer.arrays else None
+        each, width = partial(_marked, writer.scoring(), dtype), 1 + min(_SCORES, scores.shape[1])
+        with using(footprint=writer.footprint(rows, 0)):
+            self.data = materialize(rows.mapped(Stage(each, width, np.dtype(np.float64))))
+        first = self.data.matrix.read(self.data.spans[0])[:, 1:]
+        self.tolerance = writer.tolerance() if writer.rows else Tolerance.of(first, scores.dtype)
+
+    def stored(self, known: Known, own: list[np.ndarray]) -> np.ndarray:
+        """Ties to stored rows. A part never repeats `own`, the spans that its file has already."""
+        found, start, total = [], 0, self.data.shape[0]
+        hits = self._hits(known)
+        for (_, first, size), mine in zip(self.numbered.tolist(), own, strict=True):
+            is_free = np.asarray(
+                ((known.starts < mine[:, :1]) | (known.starts >= mine[:, 1:])).all(0)
+            )
+            found += self._walk(known, hits, is_free, max(first, start), first + size, total)
+            start = found[-1][0] + found[-1][2] if found else 0
+        return self._in_input(ties.joined(found))
+
+    def repeated(self, rest: np.ndarray) -> np.ndarray:
+        """Ties within the input, from each of the runs `rest` to shorter or earlier ones in it."""
+        starts = np.array([ties.within(self.numbered, at, at + 1)[0, 1] for at in rest[:, 0]])
+        lengths, read = rest[:, 2], self.data.matrix.read
+        edges = np.column_stack([starts, starts + lengths - 1]).tolist()
+        ends = np.array([[read(slice(row, row + 1))[0] for row in own] for own in edges])
+        known = Known(read, starts, lengths, ends, np.zeros_like(starts))
+        found, hits = [], self._hits(known)
+        for start, size in zip(starts.tolist(), lengths.tolist(), strict=True):
+            is_free = (lengths < size) | ((lengths == size) & (starts < start))
+            found += self._walk(known, hits, is_free, start, start + size, start + size, False)
+        twins = self._in_input(ties.joined(found))
+        twins[:, 1] = [ties.within(self._back, at, at + 1)[0, 1] for at in twins[:, 1]]
+        return twins
+
+    @property
+    def _back(self) -> np.ndarray:
+        return self.numbered[:, [1, 0, 2]]
+
+    def _in_input(self, found: np.ndarray) -> np.ndarray:
+        parts = self.numbered.tolist()
+        return ties.joined(
+            ties.within(found, at, at + n) + np.r_[here - at, 0, 0] for here, at, n in parts
+        )
+
+    def _hits(self, known: Known) -> "_Hits":
+        each = partial(_hits_in, self.tolerance, known.ends[:, 0])
+        with using(checkpoints=None):
+            counts, pairs = reduce(self.data, each, _joined_hits, title="look for known rows")
+        runs = defaultdict(list)
+        for row, run in pairs.tolist():
+            runs[row].append(run)
+        return _Hits(np.array(sorted(runs), np.int64), runs, np.flatnonzero(counts > _MOST_HITS))
+
+    def _walk(
+        self,
+        known: Known,
+        hits: "_Hits",
+        is_free: np.ndarray,
+        start: int,
+        stop: int,
+        limit: int,
+        may_be_part: bool = True,
+    ) -> list[tuple[int, int, int]]:
+        """The runs that start from `start` to `stop`, and end by `limit`."""
+        found: list[tuple[int, int, int]] = []
+        at, is_anchor = start, True
+        while at < stop:
+            rare = [run for run in hits.runs.get(at, ()) if is_free[run]]
+            tries = [(int(known.lengths[run]), run, False) for run in rare]
+            if is_anchor:
+                for size, run in self._common(known, hits.common[is_free[hits.common]], at, limit):
+                    tries.append((size, run, (at, at + size + known.spares[run]) != (start, stop)))
+            tries.sort(key=lambda one: -one[0])
+            if is_anchor and may_be_part:  # an earlier copy of a file that has grown since
+                tries += [(stop - at, run, True) for run in rare if known.lengths[run] > stop - at]
+            for size, run, is_doubtful in tries:
+                if at + size <= limit and self._agrees(known, run, at, size, is_doubtful):
+                    size += int(known.spares[run]) * (size == known.lengths[run] < limit - at)
+                    found.append((at, int(known.starts[run]), size))
+                    at, is_anchor = at + size, True
+                    break
+            else:
+                later = hits.rows[hits.rows.searchsorted(at, "right") :]
+                at, is_anchor = int(later[0]) if len(later) else stop, False
+        return found
+
+    def _common(
+        self, known: Known, runs: np.ndarray, at: int, limit: int
+    ) -> Iterator[tuple[int, int]]:
+        """Those of `runs` whose first and last rows fit the rows from `at`, with their lengths."""
+
+        def fitting(runs: np.ndarray, row: int, end: int) -> np.ndarray:
+            marks = self.data.matrix.read(slice(row, row + 1))
+            return runs[_alike(self.tolerance, marks, known.ends[runs, end])]
+
+        runs = runs[known.lengths[runs] <= limit - at]
+        runs = fitting(runs, at, 0) if len(runs) else runs
+        for size in set(known.lengths[runs].tolist()):
+            for run in fitting(runs[known.lengths[runs] == size], at + size - 1, 1).tolist():
+                yield size, run
+
+    def _agrees(self, known: Known, run: int, at: int, size: int, is_doubtful: bool) -> bool:
+        varies, start = False, int(known.starts[run])
+        for span in spans(size, _ROWS_AT_ONCE):
+            new = self.data.matrix.read(slice(at + span.start, at + span.stop))
+            old = known.marks(slice(start + span.start, start + span.stop))
+            if not _alike(self.tolerance, new, old).all():
+                return False
+            varies = varies or not _alike(self.tolerance, new, known.ends[run, 0]).all()
+        return not is_doubtful or (varies and size >= _TELLING_ROWS)
+
+
+@dataclass(frozen=True)
+class _Hits:
+    """Where the first rows of known runs come in the input."""
+
+    rows: np.ndarray
+    runs: dict[int, list[int]]
+    common: np.ndarray
+
+
+def _marks(scores: np.ndarray, ids: np.ndarray | None) -> np.ndarray:
+    numbers = np.zeros(len(scores)) if ids is None else id_keys(ids) >> np.uint64(11)
+    return np.column_stack([numbers.astype(np.float64), scores[:, :_SCORES]])
+
+
+def _marked(projection: Projection, dtype: np.dtype | None, block: Block) -> Block:
+    scores = projection(block, slice(0, block.span.stop - block.span.start))[0]["scores"]
+    ids = None if dtype is None else storable(np.asarray(block.data.ids[block.span]), dtype)  # type: ignore[index]
+    return replace(block, values=_marks(scores, ids), kept=None)
+
+
+def _alike(tolerance: Tolerance, new: np.ndarray, old: np.ndarray) -> np.ndarray:
+    return np.asarray((new[..., 0] == old[..., 0]) & tolerance.alike(new[..., 1:], old[..., 1:]))
+
+
+def _hits_in(
+    tolerance: Tolerance, heads: np.ndarray, block: Block
+) -> tuple[np.ndarray, np.ndarray]:
+    """How often each head comes, and pairs of a row and a head that is not common."""
+    marks, slack = block.values, tolerance.slack(heads[:, 1:])[:, 0]
+    order = np.argsort(marks[:, 1])
+    low = marks[order, 1].searchsorted(heads[:, 1] - slack)
+    widths = marks[order, 1].searchsorted(heads[:, 1] + slack, "right") - low
+    counts, pairs = np.where(widths > _WIDEST_WINDOW, _MOST_HITS + 1, 0), []
+    widths[counts > 0] = 0
+    for span in spans(len(heads), _HEADS_AT_ONCE):
+        runs = np.arange(span.start, span.stop).repeat(widths[span])
+        rows = order[low[runs] + np.arange(len(runs)) - runs.searchsorted(runs)]
+        is_hit = _alike(tolerance, marks[rows], heads[runs])
+        counts += np.bincount(runs[is_hit], minlength=len(heads))
+        pairs.append(np.column_stack([block.span.start + rows, runs])[is_hit])
+    return _joined_hits((counts, np.concatenate(pairs)), (np.zeros_like(counts), pairs[0][:0]))
+
+
+def _joined_hits(
+    left: tuple[np.ndarray, np.ndarray], right: tuple[np.ndarray, np.ndarray]
+) -> tuple[np.ndarray, np.ndarray]:
+    counts, pairs = left[0] + right[0], np.concatenate([left[1], right[1]])
+    return counts, pairs[counts[pairs[:, 1]] <= _MOST_HITS]
