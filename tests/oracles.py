@@ -3,7 +3,7 @@
 import dask.array as da
 import numpy as np
 from hypothesis import strategies as st
-from scipy import sparse
+from scipy import linalg, sparse
 from sklearn.metrics.pairwise import pairwise_kernels
 
 
@@ -87,7 +87,8 @@ def assert_scores_promise(model, rows, scores, standardize=False):
     assert_promise(model, rows, standardize)
     components, count = model.components_.astype(np.float64), model.n_components_
     np.testing.assert_allclose(components @ components.T, np.eye(count), rtol=0, atol=1e-6)
-    left, singular, _ = np.linalg.svd(centred(rows, standardize), full_matrices=False)
+    # NumPy's divide and conquer mixes up vectors whose values are 1e12 times below the largest.
+    left, singular, _ = linalg.svd(centred(rows, standardize), False, lapack_driver="gesvd")
     floor = 100 * np.finfo(float).eps * singular[0] / singular[:count]
     scores = np.asarray(scores, np.float64)
     stated = scores.var(axis=0, ddof=1) / model.explained_variance_

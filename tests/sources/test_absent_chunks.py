@@ -119,7 +119,8 @@ def test_a_virtual_dataset(tmp_path, halves, rows):
 
 def sparse_store(path, values):
     group = zarr.open_group(path, mode="w")
-    anndata.io.write_elem(group, "X", sparse.csr_matrix(values), dataset_kwargs={"chunks": (4,)})
+    layout = {"chunks": (4,), "shards": None}
+    anndata.io.write_elem(group, "X", sparse.csr_matrix(values), dataset_kwargs=layout)
     return path / "X"
 
 

@@ -58,7 +58,7 @@ def test_partition_keys_are_columns_but_not_features(tmp_path):
     order = [0, 1, 3, 2, 4, 5]
     np.testing.assert_array_equal(values_of(data), VALUES[order])
     assert list(data.ids[:]) == list(frame.month[order])
-    assert list(data.labels[:]) == list(frame.site[order])
+    assert list(data.labels[:]) == ["a/b", "a/b", None, "c", "c", "c"]
     with pytest.raises(InputError, match=r"No partition lies in input\.range"):
         open_dataset(tmp_path, range={"month": [20, None]})
 
