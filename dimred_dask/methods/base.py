@@ -17,7 +17,7 @@ from dimred_dask.engine.execute.budget import allowance
 from dimred_dask.engine.execute.device import computing_on, on_device, uses_gpu
 from dimred_dask.engine.runtime import Footprint, current, notice, using
 from dimred_dask.errors import InputError, RowError, first_refusal
-from dimred_dask.methods.checking import ScoreCheck
+from dimred_dask.methods.checking import Answer, Checking, EarlyWrite, ScoreCheck, check_alone
 from dimred_dask.numerics.blocks.arrays import Array, beside, score_dtype
 from dimred_dask.numerics.blocks.finite import first_non_finite
 from dimred_dask.sources.preparation import Preparation
@@ -33,6 +33,7 @@ class Plan:
     footprint: Footprint
     estimated: frozenset[str] = frozenset()
     """Which of `passes` and `n_components` depend on the values."""
+    early: EarlyWrite | None = None
 
 
 @dataclass(eq=False, repr=False)
@@ -105,11 +106,11 @@ class Method(ABC):
         """What `outputs` needs for a block of `data`, beyond what it returns."""
         return Footprint(task=64 << 20, held=16 * n_components * data.shape[1])
 
-    def learn(self, data: Dataset) -> Dataset:
+    def learn(self, data: Dataset, early: EarlyWrite | None = None) -> Dataset:
         """Fit to `data`, and return its scores, which are lazy unless the fit computed them."""
         self.checked_parameters()
         self.check_data(data)
-        plan = self.plan(data)
+        plan = replace(self.plan(data), early=early)
         self._forget()
         try:
             with using(footprint=plan.footprint), computing_on(self._device(data)):
@@ -123,6 +124,28 @@ class Method(ABC):
             raise
         self.describe_input(data)
         return self.scores(data) if scores is None else data.with_values(scores)
+
+    def _searched(
+        self,
+        data: Dataset,
+        early: EarlyWrite | None,
+        search: Callable[[Checking[Answer]], Answer],
+        adopt: Callable[[Answer], np.ndarray],
+    ) -> Answer:
+        """The answer of `search`. `adopt` takes one on trial, and returns its scores' factors."""
+        if early is None:
+            return search(check_alone)
+
+        def checking(answer: Answer, scores: Dataset) -> np.ndarray:
+            factors, early.answer = adopt(answer).astype(scores.dtype), answer
+            self.describe_input(data)
+            return early.write(
+                self, scores.map(partial(_times, factors), len(factors), scores.dtype)
+            )
+
+        answer = search(checking)
+        early.stands = answer is early.answer
+        return answer
 
     def _forget(self) -> None:
         for name in self.state:
@@ -275,6 +298,10 @@ def _scored(project: Callable[[Array], Array], check: Check, block: Block) -> Bl
         scores = project(block.values)
     refuse_overflow(block, check, "scores", scores)
     return replace(block, values=scores)
+
+
+def _times(factors: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    return scores[:, : len(factors)] * factors
 
 
 def _plain(value: Any) -> Any:

@@ -1,7 +1,9 @@
 """A fit checks its own answer: the scores of its training rows must vary as the model states."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -13,6 +15,31 @@ from dimred_dask.numerics.summaries.moments import FLOAT32, FLOAT64, Moments, mo
 
 TOLERANCE = 1e-3
 _MOST_COLUMNS = 32
+
+Answer = TypeVar("Answer")
+Checking = Callable[[Answer, Dataset], np.ndarray]
+"""Makes the pass over an answer's lazy scores, and returns the sum of their blocks' `products`."""
+
+
+def check_alone(answer: object, scores: Dataset) -> np.ndarray:
+    """The `Checking` of a fit whose scores nobody keeps."""
+    return reduce(scores, _products, title="krylov (check)")
+
+
+def _products(block: Block) -> np.ndarray | None:
+    return block.products
+
+
+@dataclass
+class EarlyWrite:
+    """A job's offer to store the scores in the pass that checks a fit, which saves a pass."""
+
+    write: Callable[[Any, Dataset], np.ndarray]
+    """Stores a fitted method's lazy scores, and returns the sum of their blocks' `products`."""
+    answer: Any = None
+    """The solver's answer whose scores were written."""
+    stands: bool = False
+    """That answer passed its check."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -20,13 +20,13 @@ _LOPSIDED = 1e8
 class _Whitening(PCA):
     """PCA in the input's units, as in scikit-learn, unless those hide some of the channels."""
 
-    def _solved(self, data: Dataset, problem: Problem, solver: str) -> tuple[Axes, Problem]:
-        axes, problem = super()._solved(data, problem, solver)
+    def _solved(self, data: Dataset, problem: Problem, plan: Plan) -> tuple[Axes, Problem]:
+        axes, problem = super()._solved(data, problem, plan)
         sizes = axes.columns.squares[axes.columns.squares > axes.columns.rounding]
         is_lost = len(axes.values) < problem.count(axes.values, axes.columns)
         is_lost = is_lost or axes.values[0] > _LOPSIDED * axes.values[-1]
         if is_lost and len(sizes) and sizes.max() > _LOPSIDED * sizes.min():
-            return super()._solved(data, replace(problem, standardize=True), solver)
+            return super()._solved(data, replace(problem, standardize=True), plan)
         return axes, problem
 
 

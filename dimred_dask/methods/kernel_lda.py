@@ -87,7 +87,10 @@ class KernelLDA(Discriminant, KernelMethod):
         classes, data = self.count_classes(data), data.where(is_labelled)
         with using(footprint=self._footprint(data, classes)):
             drawn = self.choose_landmarks(data)
-            pilot, exact = drawn.values[-_PILOT_ROWS:], self.is_exact(drawn)
+            pilot, exact = (
+                drawn.values[-_PILOT_ROWS:],
+                self.is_exact(drawn, self.landmark_count(data)),
+            )
             rows = max(drawn.population, self.n_samples_)
             del drawn
             whitening = to_host(whitener(self.among_landmarks(), self.kernel_.is_indefinite, 1))
@@ -182,7 +185,7 @@ class KernelLDA(Discriminant, KernelMethod):
 
     def _footprint(self, data: Dataset, classes: int) -> Footprint:
         count = self.landmark_count(data)
-        one, means = self.kernel_footprint(data, count), 8 * classes * count
+        one, means = self.scatter_footprint(data, count, count), 8 * classes * count
         task = one.task + one.summary + 32 * count * min(classes, data.block_rows)
         return replace(one, task=task, summary=one.summary + means, solve=one.solve + 5 * means)
 

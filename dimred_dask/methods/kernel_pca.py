@@ -2,22 +2,35 @@
 
 from collections.abc import Collection
 from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
 from typing import Literal
 
 import numpy as np
 
 from dimred_dask.engine.data.dataset import Dataset
-from dimred_dask.engine.execute.device import may_use_float32, offloaded
-from dimred_dask.engine.runtime import notice
+from dimred_dask.engine.execute.budget import peak_bytes
+from dimred_dask.engine.execute.device import may_use_float32, offloaded, to_device
+from dimred_dask.engine.passes.sampling import Sample
+from dimred_dask.engine.runtime import Footprint, notice
 from dimred_dask.errors import InputError
 from dimred_dask.methods.base import Plan, are_kept
 from dimred_dask.methods.checking import ScoreCheck
-from dimred_dask.methods.families.kernel import PILOT_ROWS, KernelMethod
-from dimred_dask.methods.parameters import Components, NonNegative
+from dimred_dask.methods.families.kernel import (
+    PILOT_ROWS,
+    USUAL_LANDMARKS,
+    KernelMethod,
+    affordable,
+)
+from dimred_dask.methods.parameters import Components, Count, NonNegative
+from dimred_dask.methods.solvers import krylov
+from dimred_dask.methods.solvers.covariance import scatter_footprint
 from dimred_dask.methods.solvers.kernel import KernelProblem, wanted_count
+from dimred_dask.methods.solvers.operators.base import SAMPLE_BYTES
+from dimred_dask.methods.solvers.operators.kernel import KernelOperator, block_size, sample_rows
 from dimred_dask.methods.solvers.preimage import automatic_alpha, fit_preimage
 from dimred_dask.numerics.blocks.arrays import Array, beside, score_dtype, to_host
-from dimred_dask.numerics.kernel.kernels import Kernel, KernelFeatures
+from dimred_dask.numerics.kernel.held_out import HeldOut
+from dimred_dask.numerics.kernel.kernels import Kernel, KernelFeatures, is_indefinite
 from dimred_dask.numerics.kernel.nystrom import (
     CUTOFF,
     KernelAxes,
@@ -27,6 +40,10 @@ from dimred_dask.numerics.kernel.nystrom import (
 )
 from dimred_dask.numerics.linalg.eigen import signs
 from dimred_dask.numerics.summaries.precision import EPS
+
+_AUTO, _AUTO_ERROR = (USUAL_LANDMARKS, 2048, 4096), 0.01
+_BEYOND_A_DOUBLING = 0.03  # twice the landmarks seldom leave under a third of the error
+_HELD_OUT, _PILOT_CELLS = 2048, 1 << 21
 
 
 @dataclass(eq=False, repr=False)
@@ -39,9 +56,12 @@ class KernelPCA(KernelMethod):
         How many components, or a share (below 1) of the variance that the landmarks capture.
     kernel : {"rbf", "poly", "sigmoid", "laplacian", "cosine", "linear"}
         With `gamma`, `degree` and `coef0` as in scikit-learn. "auto" takes gamma from the spread.
-    n_landmarks : int
-        With no more rows than this, the result is exact kernel PCA.
+    n_landmarks : int or "auto"
+        With no more rows than this, the result is exact kernel PCA. "auto" takes 1,024. For a
+        whole `n_components` it adds more, up to 4,096, until `eigenvalue_error_` is 1% or less.
     landmarks : {"pivoted", "uniform", "kmeans"} or array of shape (n_landmarks, n_features)
+    solver : {"auto", "covariance", "krylov"}
+        Sum the whole scatter among the landmarks, or only its products with a few vectors.
     standardize : bool
     fit_inverse_transform : bool
         Spend one more pass on learning pre-images, with ridge penalty `alpha`.
@@ -57,6 +77,9 @@ class KernelPCA(KernelMethod):
     approximation_error_ : float
         The share of the kernel's trace that the landmarks miss. For an indefinite kernel, the
         share that is left out, its negative part included.
+    eigenvalue_error_ : float or None
+        The largest share by which a kept eigenvalue falls short of exact kernel PCA's, estimated
+        on held-out rows. None where `n_landmarks` had no choice to make.
 
     Examples
     --------
@@ -73,56 +96,162 @@ class KernelPCA(KernelMethod):
 
     n_components: Components = "all"
     _: KW_ONLY
+    n_landmarks: Count | Literal["auto"] = "auto"  # type: ignore[assignment]
+    solver: Literal["auto", "covariance", "krylov"] = "auto"
     fit_inverse_transform: bool = False
     alpha: NonNegative | Literal["auto"] = "auto"
 
+    def landmark_counts(self, data: Dataset) -> list[int]:
+        if not self._adds_landmarks():
+            fixed = (
+                replace(self, n_landmarks=USUAL_LANDMARKS) if self.n_landmarks == "auto" else self
+            )
+            return KernelMethod.landmark_counts(fixed, data)
+        counts = [count for count in _AUTO if count >= min(int(self.n_components), _AUTO[-1])]
+        return sorted({min(count, data.shape[0]) for count in counts})
+
+    def sample_size(self, data: Dataset) -> int:
+        """Enough for the pool of landmarks, for held-out rows after it, and for thin passes."""
+        pool, counts = super().sample_size(data), self.landmark_counts(data)
+        is_thin = any(self._is_thin(count) for count in counts)
+        for_passes = affordable(data, sample_rows(data, counts[0])) if is_thin else 0
+        held_out = affordable(data, _HELD_OUT) if is_thin or self._adds_landmarks() else 0
+        return min(data.shape[0], max(pool + held_out, for_passes))
+
     def plan(self, data: Dataset) -> Plan:
-        wanted, count = self.checked_parameters().n_components, self.landmark_count(data)
-        exact = isinstance(self.landmarks, str) and count == data.shape[0]
-        if isinstance(wanted, int) and wanted > count and not exact:
+        wanted, counts = self.checked_parameters().n_components, self.landmark_counts(data)
+        count = counts[-1]
+        exact = isinstance(self.landmarks, str) and counts[0] == data.shape[0]
+        is_every_row = isinstance(self.landmarks, str) and count == data.shape[0]
+        if isinstance(wanted, int) and wanted > count and not is_every_row:
             raise InputError(
                 f"n_components is {wanted}, but {count} landmarks give at most {count} components. "
                 "Raise n_landmarks, or ask for fewer."
             )
-        kept = min(wanted, count) if isinstance(wanted, int) else count
-        footprint = self.kernel_footprint(data, kept)
-        if self.fit_inverse_transform:
-            summary = 8 * count * (count + data.shape[1])
-            task = footprint.task + summary + 16 * data.block_rows * kept
-            footprint = replace(
-                footprint, summary=summary, task=task, solve=footprint.solve + summary
+        if self.solver == "krylov" and not self._is_thin(count):
+            raise InputError(
+                "kernel_pca's krylov solver needs a whole number for n_components, and a kernel "
+                "that is not indefinite. Set solver to auto."
             )
+        kept = min(wanted, count) if isinstance(wanted, int) else count
+        footprints = [self._footprint(data, one, min(kept, one)) for one in counts]
+        footprint = max(footprints, key=lambda one: peak_bytes(data, one, 1))
         estimated = frozenset(() if isinstance(wanted, int) else ("n_components",))
-        passes = 2 - exact + self.fit_inverse_transform
-        return Plan("exact" if exact else "nystrom", passes, kept, footprint, estimated)
+        solver = "exact" if exact else "krylov" if self._is_thin(count) else "nystrom"
+        estimated |= {"passes"} if solver == "krylov" else set()
+        return Plan(solver, 2 - exact + self.fit_inverse_transform, kept, footprint, estimated)
+
+    def _footprint(self, data: Dataset, count: int, kept: int) -> Footprint:
+        if count == data.shape[0]:  # exact, which takes no more than whitening does
+            footprint = self.kernel_footprint(
+                data, count, Footprint(solve=32 * count**2 * (4 * kept > count))
+            )
+        elif self._is_thin(count):
+            sample = min(SAMPLE_BYTES, 8 * count * self.sample_size(data))
+            searching = krylov.search_footprint(count, block_size(kept), sample)
+            footprint = self.kernel_footprint(data, count, searching)
+        else:
+            footprint = self.scatter_footprint(data, count, kept)
+        if self._adds_landmarks():
+            footprint = replace(footprint, solve=max(footprint.solve, 24 * _HELD_OUT**2))
+        if not self.fit_inverse_transform:
+            return footprint
+        anchors = min(count, USUAL_LANDMARKS) if self.n_landmarks == "auto" else count
+        summing, summary = scatter_footprint(anchors, data.block_rows, kept), 8 * anchors
+        summary *= anchors + data.shape[1]
+        task = max(footprint.task, summing.task) + summary + 16 * data.block_rows * kept
+        solve = max(footprint.solve, summing.solve + 2 * summing.summary) + summary
+        return replace(footprint, summary=summary, task=task, solve=solve)
+
+    def _adds_landmarks(self) -> bool:
+        is_chosen = self.n_landmarks == "auto" and isinstance(self.landmarks, str)
+        return is_chosen and self._has_few_definite_axes()
+
+    def _is_thin(self, landmarks: int) -> bool:
+        """Whether thin passes cost less than the scatter of so many landmarks."""
+        if self.solver == "covariance" or not self._has_few_definite_axes():
+            return False
+        return self.solver == "krylov" or landmarks >= 10 * block_size(int(self.n_components))
+
+    def _has_few_definite_axes(self) -> bool:
+        is_counted = isinstance(self.n_components, int | np.integer)
+        return is_counted and not is_indefinite(self.kernel, self.coef0)
 
     def _learn(self, data: Dataset, plan: Plan) -> None:
         wanted = self.checked_parameters().n_components
-        count = wanted if isinstance(wanted, int) else None
         drawn = self.choose_landmarks(data)
-        among, pilot = self.among_landmarks(), drawn.values[:PILOT_ROWS]
-        if self.is_exact(drawn):
+        whitening, missed = self._enough_landmarks(data, drawn)
+        pilot = drawn.values[:PILOT_ROWS]
+        if whitening is None:
+            among, count = self.among_landmarks(), wanted if isinstance(wanted, int) else None
             weights = None if drawn.weights is None else drawn.weights[np.argsort(drawn.rows)]
-            axes, self.precision_, whitening = exact_axes(among, weights, count), "exact", None
+            axes, self.precision_ = exact_axes(among, weights, count), "exact"
             trace = float(np.average(to_host(among.diagonal()), weights=weights)) * self.n_samples_
+        elif self._is_thin(whitening.shape[1]):
+            axes, trace = self._by_thin_passes(data, plan, drawn, whitening, missed)
         else:
-            whitening = whitener(among, self.kernel_.is_indefinite, at_least=count or 1)
-            if not whitening.shape[1]:
-                raise self.flat_kernel()
             problem = KernelProblem(self.kernel_features(), whitening, wanted)
             axes, trace, self.precision_ = problem.solve(data, pilot)
             if self.kernel_.is_indefinite:
-                axes = about_the_origin(axes, among, whitening)
-        anchors = self._adopt(axes, among, trace, wanted)
+                axes = about_the_origin(axes, self.among_landmarks(), whitening)
+        self._adopt(axes, trace, wanted)
+        if self.n_components_ < (wanted if isinstance(wanted, int) else 0):
+            kept = self.n_components_
+            notice(f"The centred kernel has rank {kept} to within rounding, so {are_kept(kept)}.")
         self._report(axes, trace, wanted, pilot, whitening)
-        self.projects_in_float32_ = False
-        if may_use_float32(data) and not self.is_exact(drawn):
-            error = self.float32_error(pilot)
+        if may_use_float32(data) and whitening is not None:
+            error = self.float32_error(pilot[: _PILOT_CELLS // self.landmarks_.shape[0]])
             self.projects_in_float32_ = bool((error <= 1e-4 * self.explained_variance_**0.5).all())
         if self.fit_inverse_transform:
-            self._learn_preimages(data, anchors, pilot)
+            self._learn_preimages(data, pilot)
 
-    def _learn_preimages(self, data: Dataset, anchors: np.ndarray, pilot: Array) -> None:
+    def _enough_landmarks(self, data: Dataset, drawn: Sample) -> tuple[Array, float]:
+        """Their whitener, or None if every row is one; and what they miss of k(x, x) on average."""
+        counts, tail = self.landmark_counts(data), slice(-affordable(data, _HELD_OUT), None)
+        wanted = int(self.n_components) if isinstance(self.n_components, int | np.integer) else 1
+        weights = None if drawn.weights is None else drawn.weights[tail]
+        held_out = HeldOut(
+            self.kernel_, to_device(drawn.values[tail]), weights, self.n_samples_, wanted
+        )
+        while True:
+            count, self.eigenvalue_error_ = counts.pop(0), None
+            if self.is_exact(drawn, count):
+                self.eigenvalue_error_ = 0.0
+                return None, 0.0
+            whitening = whitener(self.among_landmarks(), self.kernel_.is_indefinite, wanted)
+            if not whitening.shape[1]:
+                raise self.flat_kernel()
+            if not self._adds_landmarks() and not self._is_thin(whitening.shape[1]):
+                return whitening, 0.0
+            missed = held_out.missed(self.kernel_features(), whitening)
+            if self._adds_landmarks():
+                error = held_out.eigenvalue_error(self.kernel_features(), whitening, missed)
+                self.eigenvalue_error_ = error
+            if not counts or error <= _AUTO_ERROR:
+                return whitening, float(np.average(missed, weights=weights))
+            del whitening
+            if error > _BEYOND_A_DOUBLING:
+                counts = counts[-1:]
+            self.pick_landmarks(data, drawn, counts[0])
+
+    def _by_thin_passes(
+        self, data: Dataset, plan: Plan, drawn: Sample, whitening: Array, missed: float
+    ) -> tuple[KernelAxes, float]:
+        size, random = whitening.shape[1], np.random.default_rng(self.random_state)
+        count = min(int(self.n_components), size)
+        start = random.standard_normal((size, min(size, block_size(count))))
+        operator = KernelOperator(
+            data, self.kernel_features(), whitening, drawn, start, count, missed
+        )
+        search = partial(krylov.search, operator, count, random)
+        adopt = partial(self._adopt, trace=operator.trace, wanted=count)
+        axes = self._searched(data, plan.early, search, adopt)
+        self.precision_ = operator.precision
+        return axes, operator.trace
+
+    def _learn_preimages(self, data: Dataset, pilot: Array) -> None:
+        step = -(-self.landmarks_.shape[0] // USUAL_LANDMARKS) if self.n_landmarks == "auto" else 1
+        anchors = to_host(self._scores(self.landmarks_[::step], np.float64))
         automatic = isinstance(self.alpha, str)
         self.alpha_ = automatic_alpha(pilot, self.n_samples_) if automatic else float(self.alpha)
         name, ones = "linear" if self.kernel == "linear" else "rbf", np.ones(self.n_components_)
@@ -158,28 +287,23 @@ class KernelPCA(KernelMethod):
             variance, slack=100 * EPS * (variance[0] + abs(self.mean_square_)) / variance
         )
 
-    def _adopt(
-        self, axes: KernelAxes, among: Array, trace: float, wanted: Components
-    ) -> np.ndarray:
-        """Cut what is only rounding, fix the signs, and return the landmarks' scores."""
+    def _adopt(self, axes: KernelAxes, trace: float, wanted: Components) -> np.ndarray:
+        """Cut what is only rounding, set the fitted attributes, and return the scores' signs."""
         count = wanted_count(axes, wanted)
         noise = max(CUTOFF * axes.values[0], 16 * EPS * abs(trace))
         kept = int((axes.values[:count] > noise).sum())
         if not kept:
             raise self.flat_kernel()
-        if kept < (wanted if isinstance(wanted, int) else 0):
-            notice(f"The centred kernel has rank {kept} to within rounding, so {are_kept(kept)}.")
-        coefficients, offsets = axes.coefficients[:, :kept], axes.offsets[:kept]
-        anchors = to_host(among @ beside(among, coefficients)) - offsets
-        flips = signs(anchors.T)
+        self.adopt_scores(axes.coefficients[:, :kept], axes.offsets[:kept])
+        flips = signs(to_host(self._scores(to_device(self.landmarks_), np.float64)).T)
+        self.adopt_scores(self.coefficients_ * flips, self.offsets_ * flips)
         self.n_components_, self.eigenvalues_ = kept, axes.values[:kept].copy()
         self.explained_variance_ = self.eigenvalues_ / (self.n_samples_ - 1)
         self.explained_variance_ratio_ = self.eigenvalues_ / axes.captured
-        self.coefficients_, self.offsets_ = coefficients * flips, offsets * flips
         self.mean_coefficients_, self.mean_square_ = axes.mean_coefficients, float(axes.mean_square)
         self.cutoff_, whole = CUTOFF, self.explained_variance_.sum() + abs(self.mean_square_)
         self.residual_rounding_ = float(CUTOFF * whole)
-        return anchors * flips
+        return flips
 
     def _report(
         self, axes: KernelAxes, trace: float, wanted: Components, pilot: Array, whitening: Array

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
 from functools import reduce as fold
 from operator import add
 from typing import Literal, Self
@@ -47,7 +48,7 @@ class PCA(ScaledMethod):
     solver : {"auto", "covariance", "gram", "krylov"}
         All give the same answer. Only a "covariance" model can be merged or updated.
     random_state : int
-        Seeds the start of the "krylov" solver.
+        Seeds the sample of the "krylov" solver.
 
     Attributes
     ----------
@@ -91,10 +92,19 @@ class PCA(ScaledMethod):
         return Plan(solver, PASSES[solver], count, footprint, frozenset(estimated))
 
     def _learn(self, data: Dataset, plan: Plan) -> np.ndarray | None:
-        return self._adopt(*self._solved(data, self._problem(data), plan.solver), plan.solver)
+        axes, problem = self._solved(data, self._problem(data), plan)
+        factors = self._adopt(axes, problem, plan.solver)
+        if axes.scores is None:
+            return None
+        return (axes.scores[:, : len(factors)] * factors).astype(score_dtype(problem.dtype))
 
-    def _solved(self, data: Dataset, problem: Problem, solver: str) -> tuple[Axes, Problem]:
-        return SOLVERS[solver].solve(data, problem), problem
+    def _solved(self, data: Dataset, problem: Problem, plan: Plan) -> tuple[Axes, Problem]:
+        if plan.solver != "krylov":
+            return SOLVERS[plan.solver].solve(data, problem), problem
+        adopt = partial(self._adopt, problem=problem, solver=plan.solver, report_rank=False)
+        return self._searched(
+            data, plan.early, partial(krylov.solve, data, problem), adopt
+        ), problem
 
     def learn_more(self, data: Dataset) -> None:
         """Add rows to the fit, exactly as if they had been there from the start."""
@@ -232,8 +242,11 @@ class PCA(ScaledMethod):
 
     def _adopt(
         self, axes: Axes, problem: Problem, solver: str, report_rank: bool = True
-    ) -> np.ndarray | None:
-        """Cut what is only rounding, fix the signs, and set the fitted attributes."""
+    ) -> np.ndarray:
+        """Cut what is only rounding, and set the fitted attributes.
+
+        Return what turns a row's place along each kept axis into its score.
+        """
         columns, (kept, short) = axes.columns, above_rounding(axes, problem)
         if short and report_rank:
             notice(f"The centred data has rank {kept} to within its rounding, so {are_kept(kept)}.")
@@ -265,10 +278,7 @@ class PCA(ScaledMethod):
         self.noise_variance_ = float(max(total - values.sum(), 0) / freedom / left) if left else 0.0
         self.n_samples_, self.n_rows_ = moments.weight, problem.shape[0]
         self.input_dtype_ = problem.dtype.name
-        if axes.scores is None:
-            return None
-        lengths = np.sqrt(self.explained_variance_) if self.whiten else 1.0
-        return (axes.scores[:, :kept] * flips / lengths).astype(score_dtype(problem.dtype))
+        return flips / (np.sqrt(self.explained_variance_) if self.whiten else 1.0)
 
 
 def _digits(dtype: np.dtype) -> int:

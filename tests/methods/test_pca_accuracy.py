@@ -13,7 +13,7 @@ from sklearn.datasets import load_wine
 from dimred_dask import PCA, InputError
 from dimred_dask.engine.passes import block_cache
 from dimred_dask.engine.runtime import using
-from dimred_dask.methods.solvers import covariance, krylov
+from dimred_dask.methods.solvers import covariance, iteration
 from tests.oracles import assert_promise, centred, cuts, decaying, sparse_blocks, with_spectrum
 
 SOLVERS = ["covariance", "gram", "krylov"]
@@ -139,7 +139,7 @@ def test_krylov_on_pure_noise(shape, wanted):
 
 
 def test_krylov_that_does_not_converge_is_an_error(monkeypatch):
-    monkeypatch.setattr(krylov, "MOST_PASSES", 2)
+    monkeypatch.setattr(iteration, "MOST_PASSES", 2)
     with pytest.raises(InputError, match="did not converge"):
         PCA(5, solver="krylov").fit(np.random.default_rng(0).standard_normal((900, 600)))
 

@@ -44,6 +44,8 @@ class Block:
     """Positions in `span` of the rows in `values`; None if none was left out."""
     filled: np.ndarray | None = field(default=None, kw_only=True)
     """How many of each feature's cells were missing and have been filled in, if any."""
+    products: np.ndarray | None = field(default=None, kw_only=True)
+    """With scores that a fit has yet to check: this block's part of the sum that checks them."""
 
     @property
     def rows(self) -> np.ndarray:

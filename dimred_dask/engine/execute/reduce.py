@@ -65,17 +65,23 @@ def reduce(
 
 
 def stream(
-    data: Dataset, each: Callable[[Block], Any], consume: Callable[[Any], Any], *, title: str
+    data: Dataset,
+    each: Callable[[Block], Any],
+    consume: Callable[[Any], Any],
+    *,
+    title: str,
+    spans: Sequence[slice] | None = None,
 ) -> None:
-    """`consume(each(block))` for every block. `consume` runs in this process, in row order."""
+    """`consume(each(block))` for every block, or those `spans`, in this process and in order."""
     runtime, started = current(), time.monotonic()
     data, allowance = made_ready(data)
-    regions = [(span, ALL) for span in data.spans]
+    regions = [(span, ALL) for span in spans or data.spans]
+    rows = sum(span.stop - span.start for span, _ in regions)
     singly = [[range(at, at + 1)] for at in range(len(regions))]
     with runtime.progress(title, len(regions)) as advance:
         work = Work(partial(_of_block, data, each), data=data)
         run_pass(work, regions, singly, consume, allowance, advance)
-    runtime.passes.append(Pass(title, data.shape[0], time.monotonic() - started))
+    runtime.passes.append(Pass(title, rows, time.monotonic() - started))
 
 
 def collect(data: Dataset, *, title: str = "project") -> np.ndarray:

@@ -1,13 +1,15 @@
 """A few rows of a dataset, for methods that start from a sample."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from dimred_dask.engine.data.dataset import Block, Dataset
-from dimred_dask.engine.execute.reduce import reduce
+from dimred_dask.engine.execute.reduce import reduce, stream
+from dimred_dask.engine.execute.scratch import made_ready
 from dimred_dask.errors import InputError
 from dimred_dask.numerics.blocks.arrays import Array, to_host
 from dimred_dask.numerics.blocks.keys import row_keys
@@ -74,6 +76,23 @@ def sample_of_two_or_more(data: Dataset, size: int, seed: int) -> Sample:
     if drawn is None or drawn.population < 2:
         raise InputError("Fewer than 2 rows are left once those with missing values are dropped.")
     return drawn
+
+
+def from_some_blocks(data: Dataset, size: int, seed: int, each: Callable[[Block], Any]) -> list:
+    """`each` of the blocks that hold about `size` rows. A few are read, spread over the input."""
+    blocks = made_ready(data)[0].spans
+    needed = -(-size * len(blocks) // data.shape[0])
+    count = min(len(blocks), max(needed, min(16, -(-len(blocks) // 8))))
+    if data.matrix.in_memory:
+        count = min(len(blocks), max(count, 32))
+    chosen = [blocks[(2 * at + 1) * len(blocks) // (2 * count)] for at in range(count)]
+    chance, found = size / sum(span.stop - span.start for span in chosen), list[Any]()
+    stream(data, partial(_thinned, chance, seed, each), found.append, title="sample", spans=chosen)
+    return found
+
+
+def _thinned(chance: float, seed: int, each: Callable[[Block], Any], block: Block) -> Any:
+    return each(block.where(row_keys(block.rows, seed) < chance))
 
 
 def _draw(chance: float, seed: int, block: Block) -> Draws | None:

@@ -1,6 +1,6 @@
 """What the kernel methods share: their parameters, the kernel, and the choice of landmarks."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Annotated, Any, Literal, Self
 
@@ -25,7 +25,7 @@ from dimred_dask.numerics.blocks.arrays import (
     score_dtype,
     to_host,
 )
-from dimred_dask.numerics.blocks.tiles import by_tiles, tile_rows
+from dimred_dask.numerics.blocks.tiles import by_tiles, stack, tile_rows
 from dimred_dask.numerics.kernel import landmarks as choose
 from dimred_dask.numerics.kernel.kernels import (
     SHIFT_INVARIANT,
@@ -38,7 +38,7 @@ from dimred_dask.numerics.summaries.precision import is_double
 
 _WAYS = ("pivoted", "uniform", "kmeans")
 _WIDEST_DENSE = 4096
-PILOT_ROWS = 2048
+PILOT_ROWS, USUAL_LANDMARKS = 2048, 1024
 _JUDGED_ROWS = 256
 _LARGE_APPROXIMATION_ERROR = 0.2
 
@@ -70,22 +70,26 @@ class KernelMethod(Method):
     gamma: Positive | Literal["auto"] = "auto"
     degree: Annotated[Count, Field(le=100)] = 3
     coef0: Annotated[float, Field(allow_inf_nan=False)] = 1.0
-    n_landmarks: Count = 1024
+    n_landmarks: Count = USUAL_LANDMARKS
     landmarks: Landmarks = "pivoted"
     standardize: bool = False
     random_state: Seed = 0
 
     def landmark_count(self, data: Dataset) -> int:
         """The most landmarks that a fit to `data` will have."""
+        return self.landmark_counts(data)[-1]
+
+    def landmark_counts(self, data: Dataset) -> list[int]:
+        """The numbers of landmarks that a fit may try, in turn."""
         if isinstance(self.landmarks, str):
-            return min(self.n_landmarks, data.shape[0])
+            return [min(self.n_landmarks, data.shape[0])]
         count, width = np.shape(self.landmarks)
         if width != data.shape[1]:
             raise InputError(f"The landmarks have {width} features, and the input {data.shape[1]}.")
         given = getattr(self.landmarks, "columns", None)
         if not (given is None or data.names is None or [*map(str, given)] == [*data.names]):
             raise InputError("The landmarks' columns must be the input's, in the same order.")
-        return count
+        return [count]
 
     @property
     def parameters(self) -> dict[str, Any]:
@@ -94,20 +98,27 @@ class KernelMethod(Method):
         is_frame = hasattr(self.landmarks, "columns")
         return given | {"landmarks": np.asarray(self.landmarks)} if is_frame else given
 
-    def kernel_footprint(self, data: Dataset, n_components: int) -> Footprint:
-        """For choosing the landmarks and summing the scatter of the kernel with them."""
-        count, width, drawn = self.landmark_count(data), data.shape[1], self.sample_size(data)
-        row = _sample_row_bytes(data)
-        summing = scatter_footprint(count, data.block_rows, n_components)
+    def kernel_footprint(self, data: Dataset, count: int, summing: Footprint) -> Footprint:
+        """For choosing and whitening `count` landmarks, and then for the passes of `summing`."""
+        width, row, square = data.shape[1], _sample_row_bytes(data), 8 * count**2
         rows_in_a_tile = (
             24 * width * min(data.block_rows, tile_rows(width, 1024 * max(width, 4096)))
         )
-        choosing = drawn * (2 * row + (8 * count + 24 * choose.proposals(count)) * self._searches())
+        drawn, pool = self.sample_size(data), self.pool_size(data, count) * self._searches()
+        choosing = 2 * drawn * row + pool * (8 * count + 24 * choose.proposals(count))
+        held = square + summing.held
         return Footprint(
             task=summing.task + (rows_in_a_tile if _held_densely(data) else 0),
             summary=summing.summary,
-            held=int(summing.summary + (drawn + 3 * count) * row),
-            solve=int(max(choosing, summing.solve + 2 * summing.summary)),
+            held=int(held + (drawn + 3 * count) * row),
+            solve=int(max(max(choosing, 4 * square) - held, summing.solve)),
+        )
+
+    def scatter_footprint(self, data: Dataset, count: int, n_components: int) -> Footprint:
+        """For a fit that sums the scatter of the kernel with `count` landmarks."""
+        summing = scatter_footprint(count, data.block_rows, n_components)
+        return self.kernel_footprint(
+            data, count, replace(summing, solve=summing.solve + 2 * summing.summary)
         )
 
     def projection_footprint(self, data: Dataset, n_components: int) -> Footprint:
@@ -146,12 +157,18 @@ class KernelMethod(Method):
         self.kernel_ = Kernel(
             self.kernel, self.gamma_, int(self.degree), float(self.coef0), centre, factors
         )
-        values = dense(drawn.values) if _held_densely(data) else drawn.values
-        self.landmarks_ = self._landmarks(drawn, values)
+        self.pick_landmarks(data, drawn, self.landmark_counts(data)[0])
         return drawn
 
-    def is_exact(self, drawn: Sample) -> bool:
-        return isinstance(self.landmarks, str) and drawn.population <= self.n_landmarks
+    def pick_landmarks(self, data: Dataset, drawn: Sample, count: int) -> None:
+        """Set `landmarks_` to at most `count` points, from the head of the sample."""
+        pool = drawn.values[: self.pool_size(data, count)]
+        self.landmarks_ = self._landmarks(
+            drawn, dense(pool) if _held_densely(data) else pool, count
+        )
+
+    def is_exact(self, drawn: Sample, count: int) -> bool:
+        return isinstance(self.landmarks, str) and drawn.population <= count
 
     def kernel_features(self) -> KernelFeatures:
         """The row map from x to its kernel with the landmarks."""
@@ -186,8 +203,7 @@ class KernelMethod(Method):
 
     def through_kernel(self, values: Array, coefficients: np.ndarray, dtype: type) -> Array:
         each = partial(_times, self.kernel_features(), beside(values, coefficients, dtype))
-        cells = max(1 << 20, 256 * len(coefficients))
-        return by_tiles(each, values, tile_rows(len(coefficients), cells, like=values))
+        return by_tiles(each, values, tile_rows(values.shape[1], like=values))
 
     def float32_error(self, rows: Array) -> np.ndarray:
         """For each score, the most that float32 arithmetic changes it on these rows."""
@@ -253,11 +269,11 @@ class KernelMethod(Method):
         scores -= beside(scores, self.offsets_, dtype)
         return scores
 
-    def _landmarks(self, drawn: Sample, values: Array) -> Array:
+    def _landmarks(self, drawn: Sample, values: Array, count: int) -> Array:
         if not isinstance(self.landmarks, str):
             return np.array(dense(self.landmarks), dtype=np.float64)
-        chosen = np.arange(min(self.n_landmarks, len(drawn.rows)))
-        if self.is_exact(drawn) or self.landmarks == "uniform":
+        chosen = np.arange(min(count, len(drawn.rows)))
+        if self.is_exact(drawn, count) or self.landmarks == "uniform":
             pass
         elif self.landmarks == "kmeans":
             if is_sparse(values):
@@ -265,14 +281,12 @@ class KernelMethod(Method):
                     f"kmeans landmarks take sparse data of up to {_WIDEST_DENSE:,} features. "
                     "Use pivoted or uniform."
                 )
-            return choose.kmeans(self.kernel_, values, self.n_landmarks, self.random_state)
+            return choose.kmeans(self.kernel_, values, count, self.random_state)
         elif self.kernel_.is_indefinite:
             notice(f"This {self.kernel} kernel is indefinite, so its landmarks are uniform.")
         else:
             with np.errstate(over="ignore", invalid="ignore"):
-                pivots = choose.pivoted(
-                    self.kernel_, to_device(values), self.n_landmarks, self.random_state
-                )
+                pivots = choose.pivoted(self.kernel_, to_device(values), count, self.random_state)
             chosen = pivots if len(pivots) else chosen
         return values[chosen[np.argsort(drawn.rows[chosen])]]
 
@@ -280,17 +294,23 @@ class KernelMethod(Method):
         return isinstance(self.landmarks, str) and self.landmarks != "uniform"
 
     def sample_size(self, data: Dataset) -> int:
-        """Enough rows to find rare clusters in, at a cost well below that of a pass."""
-        count = self.landmark_count(data)
+        return max(self.pool_size(data, count) for count in self.landmark_counts(data))
+
+    def pool_size(self, data: Dataset, count: int) -> int:
+        """Rows to pick from: enough to find rare clusters in, at far less cost than a pass."""
         searched = self._searches()
         most = min(max(data.shape[0] // 8, 1 << 13), 1 << 15)
         wanted = min((1 << 23) // count, most) if searched else PILOT_ROWS
-        affordable = int((64 << 20) / _sample_row_bytes(data))
-        return min(data.shape[0], max(min(wanted, affordable), count * (2 if searched else 1)))
+        return min(data.shape[0], max(affordable(data, wanted), count * (2 if searched else 1)))
+
+
+def affordable(data: Dataset, rows: int) -> int:
+    """Of so many sampled rows, as many as fit in 64 MiB."""
+    return min(rows, int((64 << 20) / _sample_row_bytes(data)))
 
 
 def _times(features: KernelFeatures, coefficients: Array, values: Array) -> Array:
-    return features(values, coefficients.dtype) @ coefficients
+    return stack([tile @ coefficients for _, tile in features.tiles(values, coefficients.dtype)])
 
 
 def _held_densely(data: Dataset) -> bool:

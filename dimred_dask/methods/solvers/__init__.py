@@ -8,7 +8,7 @@ from dimred_dask.methods.solvers import covariance, gram, krylov
 from dimred_dask.methods.solvers.problem import Problem
 
 SOLVERS: dict[str, ModuleType] = {"covariance": covariance, "gram": gram, "krylov": krylov}
-PASSES = {"covariance": 1, "gram": 3, "krylov": 6}
+PASSES = {"covariance": 1, "gram": 3, "krylov": 3}
 
 SQUARE_IS_CHEAP = {"cpu": 2560, "cuda": 16384}
 """The side of a square matrix that costs less than a few more readings of stored data."""

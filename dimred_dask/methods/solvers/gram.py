@@ -5,10 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from dimred_dask.engine.data.dataset import Dataset
-from dimred_dask.engine.execute.device import may_use_float32
 from dimred_dask.engine.runtime import Footprint
 from dimred_dask.methods.solvers.covariance import few_are_wanted, scatter_footprint
-from dimred_dask.methods.solvers.operators import GramOperator
+from dimred_dask.methods.solvers.operators.gram import GramOperator
 from dimred_dask.methods.solvers.problem import Axes, Problem
 from dimred_dask.numerics.linalg.eigen import top_eigenpairs
 from dimred_dask.numerics.summaries.precision import precision_needed, residual_for, suffices
@@ -32,8 +31,7 @@ def axes_bytes(data: Dataset, count: int) -> int:
 
 def solve(data: Dataset, problem: Problem) -> Axes:
     operator = GramOperator(data, problem)
-    few = few_are_wanted(problem) and may_use_float32(data) and data.density is None
-    precision = FLOAT32 if few and fits_float32(operator.columns.squares) else FLOAT64
+    precision = operator.precision if few_are_wanted(problem) else FLOAT64
     while True:
         gram = operator.gram(precision)
         if precision == QR:
@@ -46,10 +44,5 @@ def solve(data: Dataset, problem: Problem) -> Axes:
         if precision == QR or suffices(
             precision, precision_needed(values, vectors, gram.diagonal(), data.dtype)
         ):
-            return operator.axes(values, vectors, precision)
+            return operator.answer(values, vectors, precision)
         precision = FLOAT64 if precision == FLOAT32 else QR
-
-
-def fits_float32(squares: np.ndarray) -> bool:
-    """Whether products of data with these sums of squares neither overflow nor vanish."""
-    return bool(squares.max() > 1e-16 and squares.sum() < 1e30)

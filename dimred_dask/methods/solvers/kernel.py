@@ -8,7 +8,7 @@ import numpy as np
 from dimred_dask.engine.data.dataset import Block, Dataset
 from dimred_dask.engine.execute.device import may_use_float32, to_device
 from dimred_dask.engine.execute.reduce import add_pairs, reduce
-from dimred_dask.numerics.blocks.arrays import Array, beside, to_host
+from dimred_dask.numerics.blocks.arrays import Array, to_host
 from dimred_dask.numerics.kernel.kernels import KernelFeatures
 from dimred_dask.numerics.kernel.nystrom import KernelAxes, Whitened, axes_of
 from dimred_dask.numerics.linalg.eigen import count_for_share
@@ -96,6 +96,4 @@ def _summarise(
     moments = moments_of(block.values, block.weights, products, whitened or features)
     if moments is None:
         return None
-    diagonal = features.kernel.diagonal(block.values)
-    weights = 1.0 if block.weights is None else beside(diagonal, block.weights)
-    return moments, float((diagonal * weights).sum())
+    return moments, features.kernel.trace(block.values, block.weights)

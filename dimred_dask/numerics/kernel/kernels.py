@@ -1,7 +1,8 @@
 """The six kernels, between rows and a fixed set of points."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -11,6 +12,8 @@ from dimred_dask.numerics.blocks.tiles import spans, tile_rows
 from dimred_dask.numerics.summaries.centring import Centred, shifted
 
 SHIFT_INVARIANT = ("rbf", "laplacian", "linear")  # the last, once it is centred
+_IN_CACHE = 1 << 18
+_LOG2_E = float(np.log2(np.e))
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,7 @@ class Kernel:
 
     @property
     def is_indefinite(self) -> bool:
-        return self.name == "sigmoid" or (self.name == "poly" and self.coef0 < 0)
+        return is_indefinite(self.name, self.coef0)
 
     @cached_property
     def multipliers(self) -> np.ndarray:
@@ -43,6 +46,11 @@ class Kernel:
             return namespace(values).ones(values.shape[0])
         squares = self.prepared(values, np.float64).squared_norms()
         return (squares > 0).astype(float) if self.name == "cosine" else self.of_dots(squares)
+
+    def trace(self, values: Array, weights: np.ndarray | None) -> float:
+        """The weighted sum of k(x, x)."""
+        diagonal = self.diagonal(values)
+        return float((diagonal if weights is None else diagonal * beside(diagonal, weights)).sum())
 
     def of_dots(self, dots: Array) -> Array:
         """A kernel that depends on the dot product alone, in place."""
@@ -67,14 +75,32 @@ class KernelFeatures:
         )
 
     def __call__(self, values: Array, dtype: DTypeLike = np.float64) -> Array:
+        return next(self.tiles(values, dtype, max(1, values.shape[0])))[1]
+
+    def tiles(
+        self, values: Array, dtype: DTypeLike, step: int | None = None
+    ) -> Iterator[tuple[slice, Array]]:
+        """The kernel of `step` rows at a time, which stay in cache. Each overwrites the last."""
+        (count, width), points = values.shape, self.points.shape[0]
+        step = step or tile_rows(points, max(_IN_CACHE, 128 * points, 4 * width * points), values)
+        parts = list(spans(count, step)) or [slice(0, 0)]
         if is_sparse(self.points):
-            return self._of_sparse(values).astype(dtype, copy=False)
-        rows = self._as_rows(values, dtype)
+            for span in parts:
+                yield span, self._of_sparse(values[span]).astype(dtype, copy=False)
+            return
+        rows, name = self._as_rows(values, dtype), self.kernel.name
         right = beside(rows, self.right, dtype)
-        if self.kernel.name == "laplacian":
-            return _exp_of_minus(_cityblock(rows, right))
-        dots = rows @ right
-        return np.exp(dots, out=dots) if self.kernel.name == "rbf" else self.kernel.of_dots(dots)
+        if name == "laplacian":
+            for span in parts:
+                yield span, _exp_of_minus(_cityblock(rows[span], right))
+            return
+        exp: np.ufunc = np.exp
+        if name == "rbf" and _exp2_is_quicker(rows, right):
+            exp, right = np.exp2, beside(rows, self.right * _LOG2_E, dtype)
+        reused = namespace(rows).empty((min(step, count), points), dtype)
+        for span in parts:
+            dots = np.matmul(rows[span], right, out=reused[: span.stop - span.start])
+            yield span, exp(dots, out=dots) if name == "rbf" else self.kernel.of_dots(dots)
 
     def _as_rows(self, values: Array, dtype: DTypeLike) -> Array:
         """For RBF with two more columns, so that one product gives the whole of −|x − y|²."""
@@ -118,6 +144,10 @@ class KernelFeatures:
         return kernel.of_dots(dots)
 
 
+def is_indefinite(name: str, coef0: float) -> bool:
+    return name == "sigmoid" or (name == "poly" and coef0 < 0)
+
+
 def automatic_gamma(name: str, mean: np.ndarray, variance: np.ndarray) -> float:
     """A gamma that makes the kernel's argument of order 1 for typical rows."""
     if name == "laplacian":
@@ -125,6 +155,22 @@ def automatic_gamma(name: str, mean: np.ndarray, variance: np.ndarray) -> float:
     else:
         spread = variance.sum() + (0.0 if name == "rbf" else mean @ mean)
     return float(1 / spread) if spread > 0 else 1.0
+
+
+def _exp2_is_quicker(rows: Array, right: Array) -> bool:
+    """NumPy's float32 `exp2` takes half the time of `exp` with AVX-512, until it underflows."""
+    if on_gpu(rows) or rows.dtype != np.float32 or len(rows) < 256 or not _has_wide_exp2():
+        return False
+    farthest = (-rows[:, -2].min()) ** 0.5 + (-right[-1].min()) ** 0.5
+    return bool(farthest < 9)
+
+
+@cache
+def _has_wide_exp2() -> bool:
+    from numpy.lib.introspect import opt_func_info
+
+    loops = opt_func_info("^exp2$", "float32").get("exp2", {})
+    return any(not loop["current"].startswith("baseline") for loop in loops.values())
 
 
 def _unit(rows: Array) -> Array:

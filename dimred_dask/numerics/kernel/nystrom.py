@@ -83,14 +83,16 @@ def about_the_origin(axes: KernelAxes, among_landmarks: Array, whitener: Array) 
     return replace(axes, mean_coefficients=mean, mean_square=float(mean @ among @ mean))
 
 
-def exact_axes(kernel_matrix: Array, weights: np.ndarray | None, count: int | None) -> KernelAxes:
+def exact_axes(
+    kernel_matrix: Array, weights: np.ndarray | None, count: int | None, residual: float = 1e-9
+) -> KernelAxes:
     """Textbook kernel PCA, when every row is a landmark."""
     weights = np.ones(len(kernel_matrix)) if weights is None else weights
     shares, roots = weights / weights.sum(), np.sqrt(weights)[:, None]
     centred = _centred(kernel_matrix, beside(kernel_matrix, shares))
     centred *= beside(centred, roots)
     centred *= beside(centred, roots.T)
-    values, vectors = top_eigenpairs(centred, count)
+    values, vectors = top_eigenpairs(centred, count, residual)
     coefficients = roots * to_host(vectors) / np.sqrt(np.where(values > 0, values, np.inf))
     coefficients -= shares[:, None] * coefficients.sum(axis=0)
     mean = to_host(kernel_matrix @ beside(kernel_matrix, shares))

@@ -61,7 +61,7 @@ def ritz_pairs(
     block = min(start.shape[1], size)
     capacity = min(size, basis_capacity(block))
     basis, images = (np.empty((length, capacity), order="F") for _ in range(2))
-    used, fresh, rng = 0, _new_directions(start[:, :block], locked), np.random.default_rng(0)
+    used, fresh, rng = 0, new_directions(start[:, :block], locked), np.random.default_rng(0)
     while True:
         new = slice(used, used + fresh.shape[1])
         basis[:, new], images[:, new], used = fresh, deflated(multiply(fresh), locked), new.stop
@@ -75,7 +75,7 @@ def ritz_pairs(
             return
         # A trace of noise gives new directions where the products have run out of them.
         fresh = images[:, new][:, : size - used] / (values[0] or 1.0)
-        fresh = _new_directions(fresh + 1e-18 * rng.standard_normal(fresh.shape), locked, known)
+        fresh = new_directions(fresh + 1e-18 * rng.standard_normal(fresh.shape), locked, known)
         if used + fresh.shape[1] > capacity:
             used = max(block, capacity - 2 * block)
             basis[:, :used], images[:, :used] = (
@@ -91,7 +91,7 @@ def deflated(block: np.ndarray, locked: np.ndarray) -> np.ndarray:
     return block
 
 
-def _new_directions(block: np.ndarray, *bases: np.ndarray) -> np.ndarray:
+def new_directions(block: np.ndarray, *bases: np.ndarray) -> np.ndarray:
     """Orthonormal columns for what `block` adds to the `bases`."""
     for attempt in range(5):
         overlap = 0.0

@@ -30,6 +30,11 @@ def float64_range(dtype: DTypeLike) -> float:
     return 1e6 if is_double(dtype) else 1e10
 
 
+def fits_float32(squares: np.ndarray) -> bool:
+    """Whether products of data with these sums of squares neither overflow nor vanish."""
+    return bool(squares.max() > 1e-16 and squares.sum() < 1e30)
+
+
 def amplification(values: np.ndarray, vectors: np.ndarray, squares: np.ndarray) -> float:
     """How much relative errors in a scatter with diagonal `squares` grow in these eigenvalues."""
     if not len(values) or values[-1] <= 0:

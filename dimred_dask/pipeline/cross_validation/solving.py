@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from copy import copy
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from dimred_dask.engine.data.dataset import Dataset
 from dimred_dask.engine.passes.sampling import sample
 from dimred_dask.engine.runtime import Footprint, using
 from dimred_dask.methods.base import Method, Plan
-from dimred_dask.methods.families.kernel import PILOT_ROWS, KernelMethod
+from dimred_dask.methods.families.kernel import PILOT_ROWS, USUAL_LANDMARKS, KernelMethod
 from dimred_dask.methods.solvers import covariance
 from dimred_dask.methods.solvers.kernel import WHITENED, KernelProblem
 from dimred_dask.methods.solvers.problem import Problem
@@ -36,7 +37,7 @@ def solving_plan(steps: Sequence[Method], data: Dataset, folds: int, classes: in
     fills = data.preparation is not None and data.preparation.missing == "mean"
     if len(steps) > 1 or step.name not in ("pca", "kernel_pca") or fills:
         return None
-    plan = step.plan(data)
+    plan = (step := _summable(step)).plan(data)
     one, passes = covariance.scatter_footprint(width, data.block_rows, plan.n_components), 2
     if isinstance(step, KernelMethod):
         one, passes, width = plan.footprint, 3, step.landmark_count(data)
@@ -54,13 +55,21 @@ def solved_scores(step: Method, summing: Summing, footprint: Footprint) -> np.nd
     data, most = summing.data, summing.candidates[-1]
     with using(footprint=footprint):
         if isinstance(step, KernelMethod):
-            models = _kernel_models(step, summing)
+            models = _kernel_models(_summable(step), summing)
         else:
             models = _pca_models(step, summing)
     projecting = step.projection_footprint(data, most)
     task = projecting.task + data.block_rows * int(data.row_bytes + 24 * most)
     with using(footprint=replace(projecting, task=task)):
         return summing.scores(models) if models else None
+
+
+def _summable(step: Any) -> Any:
+    """The folds of kernel PCA share their landmarks, so none are added for any one of them."""
+    if step.name != "kernel_pca":
+        return step
+    count = USUAL_LANDMARKS if step.n_landmarks == "auto" else step.n_landmarks
+    return replace(step, n_landmarks=count, solver="covariance")
 
 
 def _pca_models(step: Method, summing: Summing) -> Models | None:

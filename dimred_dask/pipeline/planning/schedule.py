@@ -90,7 +90,9 @@ def schedule(job: Job, data: Dataset) -> Schedule:
         plans.append(plan)
         widths.append(int(plan.n_components if plan else step.n_components_))
         parts.append(step.projection_footprint(given, widths[-1]))
-        if plan:  # the model's summary stays until it is written
+        if plan and plan.solver == "krylov" and step is steps[-1]:  # it may wait for the write
+            parts.append(plan.footprint)
+        elif plan:  # the model's summary stays until it is written
             parts[-1] = replace(parts[-1], held=parts[-1].held + plan.footprint.summary)
         else:
             parts[-1] = replace(parts[-1], held=parts[-1].held + 2 * state_bytes(step.state))

@@ -1,13 +1,17 @@
 """Build a whole result: fit the steps and set the limits, or take the model's, and project."""
 
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
+
+import numpy as np
 
 from dimred_dask.engine.data.dataset import Dataset
 from dimred_dask.engine.passes.block_cache import cached
 from dimred_dask.engine.runtime import log
 from dimred_dask.errors import InputError
+from dimred_dask.methods.base import Method
+from dimred_dask.methods.checking import EarlyWrite
 from dimred_dask.models import Model, add_model
 from dimred_dask.numerics.summaries.classes import add_by_key
 from dimred_dask.pipeline.planning.identity import Job
@@ -24,7 +28,15 @@ from dimred_dask.pipeline.steps.fitting import (
     with_components,
 )
 from dimred_dask.pipeline.steps.limits import control_limits, limits_of
-from dimred_dask.pipeline.steps.projection import CARRIED, FILLED, SCATTER, Counts, Projection
+from dimred_dask.pipeline.steps.projection import (
+    CARRIED,
+    FILLED,
+    PRODUCTS,
+    SCATTER,
+    Counts,
+    Projection,
+)
+from dimred_dask.store.arrays import StoredArray
 from dimred_dask.store.draft import Draft
 
 
@@ -47,22 +59,26 @@ def build(job: Job, draft: Draft) -> dict[str, Any]:
     if options := job.config.sections.cross_validate:
         measured["cross_validation"] = cross_validate(draft, steps, data, options)
         steps = with_components(steps, measured["cross_validation"]["chosen"])
-    found = Fitted(data, steps)
+    names = ["scores"] * wanted.scores + list(dict.fromkeys(wanted.include))
+    names += [name for name in CARRIED if names and getattr(data, name) is not None]
+    found, writer = Fitted(data, steps), _Writer(job, draft, tuple(names))
+    only_scores = wanted.scores and not wanted.include and not wanted.limits
+    early = EarlyWrite(writer.early) if only_scores else None
     if not fitted:
-        found = fit(draft, steps, data)
+        found = fit(draft, steps, data, early)
         steps = found.steps
         if share := wanted.limits:
             limits = once(draft, "limits", partial(control_limits, steps, data, share))
             vars(steps[-1])["limits_"] = limits
-        if found.free and not wanted.include and not wanted.limits:
+        if found.free and only_scores:
             source, done = found.free, len(steps)
         elif "reconstruction" not in wanted.include:  # which needs what `normalize` took from a row
             source, done = found.data, len(steps) - 1
-    names = ["scores"] * wanted.scores + list(dict.fromkeys(wanted.include))
-    names += [name for name in CARRIED if names and getattr(data, name) is not None]
-    expected = None if fitted else steps[-1].score_check()
-    projection = Projection(steps, done, tuple(names), limits_of(steps), expected=expected)
-    counts = _write(job, draft, projection, source)
+    if not (early and early.stands):
+        expected = None if fitted else steps[-1].score_check()
+        projection = Projection(steps, done, writer.names, limits_of(steps), expected=expected)
+        writer.write("write", projection, source)
+    counts = writer.counts
     if done:
         counts = add_by_key(counts, found.counts)
     if fitted:
@@ -95,9 +111,25 @@ def build(job: Job, draft: Draft) -> dict[str, Any]:
     }
 
 
-def _write(job: Job, draft: Draft, projection: Projection, data: Dataset) -> Counts:
-    if not projection.names and not projection.limits:
-        return {}
-    arrays = projection.layout(data, draft.location, job.wanted.if_exists == "append")
-    arrays = {name: draft.add_rows(name, array) for name, array in arrays.items()}
-    return projection.write(draft, "write", data, arrays)
+@dataclass
+class _Writer:
+    """Writes the arrays that have an entry for each row."""
+
+    job: Job
+    draft: Draft
+    names: tuple[str, ...]
+    arrays: dict[str, StoredArray] = field(default_factory=dict)
+    counts: Counts = field(default_factory=dict)
+
+    def early(self, step: Method, scores: Dataset) -> np.ndarray:
+        self.write("early", Projection([step], 1, self.names, expected=step.score_check()), scores)
+        return self.counts.pop(PRODUCTS)
+
+    def write(self, phase: str, projection: Projection, data: Dataset) -> None:
+        if not projection.names and not projection.limits:
+            return
+        for array in self.arrays.values():  # of an early write that failed its check
+            array.location.delete_files([array.key(index) for index in array.chunks])
+        arrays = projection.layout(data, self.draft.location, self.job.wanted.if_exists == "append")
+        self.arrays = {name: self.draft.add_rows(name, array) for name, array in arrays.items()}
+        self.counts = projection.write(self.draft, phase, data, self.arrays)

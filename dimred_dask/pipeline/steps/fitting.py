@@ -11,6 +11,7 @@ from dimred_dask.engine.data.matrix import ALL, InMemory
 from dimred_dask.engine.runtime import current, log, notice, using
 from dimred_dask.errors import InputError
 from dimred_dask.methods.base import Method, Plan
+from dimred_dask.methods.checking import EarlyWrite
 from dimred_dask.models import as_stored
 from dimred_dask.numerics.summaries.classes import add_by_key
 from dimred_dask.numerics.summaries.moments import Moments
@@ -49,13 +50,15 @@ class Fitted:
     score_errors: list[float | None] = field(default_factory=list)
 
 
-def fit(draft: Draft, steps: list[Method], data: Dataset) -> Fitted:
+def fit(draft: Draft, steps: list[Method], data: Dataset, early: EarlyWrite | None) -> Fitted:
+    """The last step may take up the `early` write."""
     fitted = Fitted(data)
     for number, step in enumerate(steps):
         if number:
             _keep_scores(draft, fitted, f"scores-{number - 1}")
             planned(step, fitted.data, number)  # the step before may have kept fewer than it asked
-        step, fitted.free = _fit_step(draft, f"step-{number}", step, fitted.data)
+        offer = early if number == len(steps) - 1 else None
+        step, fitted.free = _fit_step(draft, f"step-{number}", step, fitted.data, offer)
         fitted.steps.append(step)
         found = {"method": step.name, "n_components": step.n_components_}
         if (shares := step.state.get("explained_variance_ratio_")) is not None:
@@ -93,20 +96,23 @@ def with_components(steps: list[Method], components: int) -> list[Method]:
 
 
 def _fit_step(
-    draft: Draft, name: str, step: Method, data: Dataset
+    draft: Draft, name: str, step: Method, data: Dataset, early: EarlyWrite | None
 ) -> tuple[Method, Dataset | None]:
     def learn() -> tuple[dict[str, Any], Any]:
-        scores = step.learn(data).matrix
+        scores = step.learn(data, early).matrix
         came_free = scores is not data.matrix and isinstance(scores, InMemory)
         return step.state, scores.read(ALL) if came_free else None
 
-    state, free = once(draft, name, learn)
+    # After an early write, a rerun goes through the fit's checkpoints to the write's.
+    state, free = once(draft, name, learn, unless=lambda: bool(early and early.answer))
     # Scores are then the same, to the bit, whether the model is fresh, resumed or loaded.
     fitted = as_stored(step.restore(step.parameters, state))
     return fitted, None if free is None else data.with_values(free)
 
 
-def once(draft: Draft, name: str, work: Callable[[], Any]) -> Any:
+def once(
+    draft: Draft, name: str, work: Callable[[], Any], unless: Callable[[], bool] = bool
+) -> Any:
     """The outcome of `work`, which a rerun finds saved along with its passes and notices."""
     with phase(draft, name) as checkpoints:
         runtime, started = current(), time.monotonic()
@@ -117,7 +123,7 @@ def once(draft: Draft, name: str, work: Callable[[], Any]) -> Any:
                 notice(text)
             return outcome
         outcome = work()
-        if time.monotonic() - started >= runtime.checkpoint_seconds / 40:
+        if time.monotonic() - started >= runtime.checkpoint_seconds / 40 and not unless():
             checkpoints.save("outcome", 1, (outcome, runtime.passes, runtime.notices))
         return outcome
 

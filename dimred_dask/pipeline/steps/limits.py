@@ -15,6 +15,7 @@ from dimred_dask.engine.execute.reduce import reduce
 from dimred_dask.engine.runtime import Pass, current, notice, quietly, using
 from dimred_dask.errors import InputError
 from dimred_dask.methods.base import Method
+from dimred_dask.methods.families.kernel import USUAL_LANDMARKS
 from dimred_dask.numerics.blocks.keys import row_keys
 from dimred_dask.sources import refilled
 
@@ -93,7 +94,10 @@ def _as_fitted(step: Method) -> dict[str, Any]:
     pre_images = (
         {"fit_inverse_transform": False} if "fit_inverse_transform" in step.parameters else {}
     )
-    return {"n_components": int(step.n_components_), **pre_images}
+    fixed = {"n_components": int(step.n_components_), **pre_images}
+    if step.name == "kernel_pca" and step.parameters["n_landmarks"] == "auto":
+        fixed["n_landmarks"] = max(USUAL_LANDMARKS, step.state["landmarks_"].shape[0])
+    return fixed
 
 
 def _has_key(keys: tuple[float, float], inside: bool, block: Block) -> np.ndarray:

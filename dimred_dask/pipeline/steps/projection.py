@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dimred_dask.engine.data.dataset import Block, Check, Dataset, is_present, no_check
-from dimred_dask.engine.runtime import Footprint, using
+from dimred_dask.engine.runtime import Footprint, current, using
 from dimred_dask.methods.base import Method, naming_rows, refuse_overflow
 from dimred_dask.methods.checking import ScoreCheck
 from dimred_dask.numerics.blocks.arrays import outgrows_float32, score_dtype, to_host
@@ -20,7 +20,7 @@ from dimred_dask.store.locations import Location
 from dimred_dask.store.rows import chunk_rows, rows_at_once, write_rows
 
 CARRIED = ("ids", "labels")
-DROPPED, FILLED, SCATTER = "dropped", "filled", "scatter"
+DROPPED, FILLED, SCATTER, PRODUCTS = "dropped", "filled", "scatter", "products"
 Counts = dict[str, Any]
 """Totals of a pass: the rows left out, above a limit or flagged, cells filled, and the scatter."""
 _AXES = {"scores": ("sample", "component"), "reconstruction": ("sample", "feature")}
@@ -68,6 +68,8 @@ class Projection:
         counts[DROPPED] = tile.stop - tile.start - rows.values.shape[0]
         if block.filled is not None and not tile.start:
             counts[FILLED] = block.filled
+        if block.products is not None and not tile.start:
+            counts[PRODUCTS] = block.products
         if self.expected and (
             moments := self.expected.summarise(replace(rows, values=found["scores"]))
         ):
@@ -92,6 +94,7 @@ class Projection:
         offset: int = 0,
     ) -> Counts:
         parts = [step.projection_footprint(data, step.n_components_) for step in self.steps]
+        parts.append(current().footprint)  # of a fit that waits for this pass
         sizes = [_entry_bytes(data, name, a.shape[1:], a.dtype) for name, a in arrays.items()]
         floats = {name: array.dtype for name, array in arrays.items() if array.dtype.kind == "f"}
         check: Check = no_check

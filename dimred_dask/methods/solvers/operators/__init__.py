@@ -1,0 +1,1 @@
+"""The symmetric matrices whose top eigenpairs `krylov` finds, without ever forming them."""
