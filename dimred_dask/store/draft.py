@@ -97,7 +97,7 @@ class Draft:
 
     def add_group(self, path: str, attributes: dict[str, Any], arrays: Arrays) -> None:
         """Write a group and its arrays, replacing any group that the draft has at `path`."""
-        self.nodes = {name: n for name, n in self.nodes.items() if not name.startswith(f"{path}/")}
+        self.drop(path)
         self.nodes[path] = _group(attributes)
         sizes: dict[str, int] = {}
         self.space.lock.fence.check()
@@ -110,6 +110,10 @@ class Draft:
                 array.write_chunk(index, values[span])
                 self.unflushed.append(f"{path}/{name}/{array.key(index)}")
             self.nodes[f"{path}/{name}"] = array.metadata
+
+    def drop(self, path: str) -> None:
+        """Leave an array or a group out of the result."""
+        self.nodes = {at: n for at, n in self.nodes.items() if not f"{at}/".startswith(f"{path}/")}
 
     def add_tree(self, path: str, name: str, value: Any) -> None:
         arrays: Arrays = {}

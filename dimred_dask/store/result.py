@@ -16,7 +16,7 @@ from dimred_dask.store.migrations import FORMAT_VERSION
 from dimred_dask.store.serialization import rebuild
 
 METADATA = "zarr.json"
-ID_INDEX = "id_index"
+ID_INDEX, SUPERSEDED = "id_index", "superseded"
 _MOST_CHUNKS = 1 << 27
 _NONSENSE = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
 
@@ -35,7 +35,8 @@ def sealed(record: dict[str, Any]) -> dict[str, Any]:
 
 def own_names(record: dict[str, Any]) -> set[str]:
     """The arrays and groups at the top of a result that a job wrote. Any other is the user's."""
-    return {*record["arrays"], "model", "input", *[ID_INDEX] * record.get("unique_ids", False)}
+    kept = {ID_INDEX: record.get("unique_ids"), SUPERSEDED: record.get("superseded")}
+    return {*record["arrays"], "model", "input", *filter(kept.get, kept)}
 
 
 def top_of(path: str) -> str:

@@ -17,6 +17,7 @@ from dimred_dask.pipeline.running import axes
 from dimred_dask.pipeline.running.counting import counted, refuse_empty_features, with_added
 from dimred_dask.pipeline.running.id_index import IdIndex
 from dimred_dask.pipeline.running.placing import Placing
+from dimred_dask.pipeline.running.superseded import Superseded
 from dimred_dask.pipeline.running.unwritten import arriving, written_rows
 from dimred_dask.pipeline.running.writing import Writer
 from dimred_dask.pipeline.steps.fitting import phase
@@ -28,7 +29,7 @@ from dimred_dask.sources.timelines import refuse_repeats
 from dimred_dask.store.arrays import TEXT, DamageError, stored_dtype
 from dimred_dask.store.draft import Draft, now
 from dimred_dask.store.locations import Entry
-from dimred_dask.store.result import ID_INDEX, Result, digest
+from dimred_dask.store.result import ID_INDEX, SUPERSEDED, Result, digest, top_of
 from dimred_dask.store.verify import lost_chunks
 
 
@@ -60,8 +61,7 @@ def append(job: Job, draft: Draft, present: Result) -> dict[str, Any]:
             provenance = replace(provenance, samples=samples)
         this["known_rows"] = data.shape[0] - (writer.rows - start)
         is_as_if_afresh = axes.are_in_order(times) and not waiting and not writer.corrected
-        record.pop("unique_ids", None)
-        record |= {} if placing.unique_ids is None else {"unique_ids": placing.unique_ids}
+        record |= placing.record
     refuse_empty_features(job, steps, writer.counts, writer.rows - start)
     job.inputs.check_unchanged(files)
     writer.tell_of_losses()
@@ -79,6 +79,7 @@ def append(job: Job, draft: Draft, present: Result) -> dict[str, Any]:
         **job.inputs.summary,
         "identity": job.identity if is_as_if_afresh else digest(record["identity"], job.identity),
         "rows": writer.rows,
+        "revision": record.get("revision", 0) + bool(writer.corrected or writer.lost),
         "sources": ledger.sources,
         "appends": [*record.get("appends", []), this],
     }
@@ -93,8 +94,13 @@ def _writer(
     arrays = {name: present[name] for name in names}
     writer = Writer(draft, projection, arrays, job.may_update, ledger.cut_rows())
     has_index = ID_INDEX in present and not lost.pop(ID_INDEX, None) and not job.force
-    if ID_INDEX in present and not has_index:
-        draft.nodes.pop(ID_INDEX)
+    if not has_index:
+        draft.drop(ID_INDEX)
+    if SUPERSEDED in map(top_of, lost):  # no row depends on it
+        draft.drop(SUPERSEDED)
+        lost = {name: chunks for name, chunks in lost.items() if name in names}
+    else:
+        writer.superseded = Superseded.of(present)
     if lost and not job.force:
         name, chunks = min(lost.items())
         raise DamageError(

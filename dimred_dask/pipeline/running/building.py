@@ -1,14 +1,18 @@
 """Build a whole result: fit the steps and set the limits, or take the model's, and project."""
 
 from contextlib import nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
+
+import numpy as np
 
 from dimred_dask.engine.data.dataset import Dataset
 from dimred_dask.engine.passes.block_cache import cached
 from dimred_dask.engine.runtime import log, notice
 from dimred_dask.errors import InputError
+from dimred_dask.methods.base import Method
+from dimred_dask.methods.checking import EarlyWrite
 from dimred_dask.models import Model, add_model
 from dimred_dask.numerics.summaries.classes import add_by_key
 from dimred_dask.pipeline.planning.identity import Job
@@ -30,8 +34,16 @@ from dimred_dask.pipeline.steps.fitting import (
     with_components,
 )
 from dimred_dask.pipeline.steps.limits import control_limits, limits_of
-from dimred_dask.pipeline.steps.projection import CARRIED, FILLED, SCATTER, Counts, Projection
+from dimred_dask.pipeline.steps.projection import (
+    CARRIED,
+    FILLED,
+    PRODUCTS,
+    SCATTER,
+    Counts,
+    Projection,
+)
 from dimred_dask.sources.parts import FileRows
+from dimred_dask.store.arrays import StoredArray
 from dimred_dask.store.draft import Draft
 from dimred_dask.store.result import digest
 
@@ -59,37 +71,38 @@ def build(job: Job, draft: Draft) -> dict[str, Any]:
     if options := job.config.sections.cross_validate:
         measured["cross_validation"] = cross_validate(draft, steps, data, options)
         steps = with_components(steps, measured["cross_validation"]["chosen"])
-    found = Fitted(data, steps)
+    names = ["scores"] * wanted.scores + list(dict.fromkeys(wanted.include))
+    names += [name for name in CARRIED if names and getattr(data, name) is not None]
+    found, writer = Fitted(data, steps), _Writer(job, draft, tuple(names))
+    only_scores = wanted.scores and not wanted.include and not wanted.limits
+    early = EarlyWrite(writer.early) if only_scores and not will_grow else None
     if not fitted:
-        found = fit(draft, steps, data)
+        found = fit(draft, steps, data, early)
         steps = found.steps
         if share := wanted.limits:
             limits = once(draft, "limits", partial(control_limits, steps, data, share))
             vars(steps[-1])["limits_"] = limits
-        if found.free and not wanted.include and not wanted.limits:
+        if found.free and only_scores:
             source, done = found.free, len(steps)
         elif "reconstruction" not in wanted.include:  # which needs what `normalize` took from a row
             source, done = found.data, len(steps) - 1
-    names = ["scores"] * wanted.scores + list(dict.fromkeys(wanted.include))
-    names += [name for name in CARRIED if names and getattr(data, name) is not None]
     expected = None if fitted else steps[-1].score_check()
-    projection = Projection(steps, done, tuple(names), limits_of(steps), expected=expected)
+    projection = Projection(steps, done, writer.names, limits_of(steps), expected=expected)
     rows, provenance = int(data.shape[0]), data.provenance
     if will_grow:
-        placing = _place(job, draft, projection, source, ledger, provenance.files)
+        placing = writer.place(projection, source, ledger, provenance.files)
         placing.enter(data, waiting)
-        counts, rows = (
-            add_by_key(placing.writer.counts, placing.writer.recounts),
-            placing.writer.rows,
-        )
-        provenance = replace(provenance, samples=axes.samples_of(data, placing.added))
-        measured |= {} if placing.unique_ids is None else {"unique_ids": placing.unique_ids}
         sources = ledger.sources
+        rows, samples = placing.writer.rows, axes.samples_of(data, placing.added)
+        provenance, measured = replace(provenance, samples=samples), measured | placing.record
     else:
-        counts, files = _write(draft, projection, source), {f.name: f for f in job.inputs.files}
+        if not (early and early.stands):
+            writer.write("write", projection, source)
+        files = {file.name: file for file in job.inputs.files}
         sources = [
             job.inputs.record(files[f.name], f.start, f.stop, data) for f in provenance.files
         ]
+    counts = writer.counts
     if (repeats := data.shape[0] - rows) and not fitted:
         notice(f"The input repeats {count(repeats, 'row')}, stored once but fitted as they came.")
         counts.pop(SCATTER, None)  # the check needs the scores of every row that was fitted
@@ -121,25 +134,37 @@ def build(job: Job, draft: Draft) -> dict[str, Any]:
     }
 
 
-def _place(
-    job: Job,
-    draft: Draft,
-    projection: Projection,
-    data: Dataset,
-    ledger: Ledger,
-    files: tuple[FileRows, ...],
-) -> Placing:
-    """The first run of a job that appends takes each row once, as the later ones will."""
-    arrays = projection.layout(data, draft.location, will_grow=True)
-    arrays = {name: draft.add_rows(name, array.with_length(0)) for name, array in arrays.items()}
-    placing = Placing(ledger, Writer(draft, projection, arrays, job.may_update), data, files)
-    placing.run(None, False, {file.name for file in files if file.timeline})
-    return placing
+@dataclass
+class _Writer:
+    """Writes the arrays that have an entry for each row."""
 
+    job: Job
+    draft: Draft
+    names: tuple[str, ...]
+    arrays: dict[str, StoredArray] = field(default_factory=dict)
+    counts: Counts = field(default_factory=dict)
 
-def _write(draft: Draft, projection: Projection, data: Dataset) -> Counts:
-    if not projection.names and not projection.limits:
-        return {}
-    arrays = projection.layout(data, draft.location, will_grow=False)
-    arrays = {name: draft.add_rows(name, array) for name, array in arrays.items()}
-    return projection.write(draft, "write", data, arrays)
+    def early(self, step: Method, scores: Dataset) -> np.ndarray:
+        self.write("early", Projection([step], 1, self.names, expected=step.score_check()), scores)
+        return self.counts.pop(PRODUCTS)
+
+    def place(
+        self, projection: Projection, data: Dataset, ledger: Ledger, files: tuple[FileRows, ...]
+    ) -> Placing:
+        """The first run of a job that appends takes each row once, as the later ones will."""
+        layout = projection.layout(data, self.draft.location, will_grow=True)
+        arrays = {name: self.draft.add_rows(name, a.with_length(0)) for name, a in layout.items()}
+        writer = Writer(self.draft, projection, arrays, self.job.may_update)
+        placing = Placing(ledger, writer, data, files)
+        placing.run(None, False, {file.name for file in files if file.timeline})
+        self.counts = add_by_key(writer.counts, writer.recounts)
+        return placing
+
+    def write(self, phase: str, projection: Projection, data: Dataset) -> None:
+        if not projection.names and not projection.limits:
+            return
+        for array in self.arrays.values():  # of an early write that failed its check
+            array.location.delete_files([array.key(index) for index in array.chunks])
+        arrays = projection.layout(data, self.draft.location, will_grow=False)
+        self.arrays = {name: self.draft.add_rows(name, array) for name, array in arrays.items()}
+        self.counts = projection.write(self.draft, phase, data, self.arrays)

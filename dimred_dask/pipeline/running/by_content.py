@@ -18,13 +18,10 @@ from dimred_dask.engine.runtime import using
 from dimred_dask.numerics.blocks.tiles import spans
 from dimred_dask.pipeline.planning.ledger import SourceRecord, length
 from dimred_dask.pipeline.running import ties
-from dimred_dask.pipeline.running.comparing import Tolerance
+from dimred_dask.pipeline.running.comparing import MARKED_SCORES, Tolerance, column_of, marks_of
 from dimred_dask.pipeline.running.writing import Writer
 from dimred_dask.pipeline.steps.projection import Projection
-from dimred_dask.store.arrays import storable
-from dimred_dask.store.id_keys import id_keys
 
-_SCORES = 4
 _MOST_HITS = 4
 """A first row that comes more often is common, and is looked for only where a run must start."""
 _TELLING_ROWS = 16
@@ -61,13 +58,13 @@ def stored_runs(writer: Writer, sources: list[SourceRecord]) -> Known:
     )
     lacking = [at for at, one in enumerate(sources) if "ends" not in one]
     rows = np.column_stack([starts, starts + lengths - 1])[lacking].ravel()
-    found = _marks(scores.take(rows), None if ids is None else ids.take(rows))
+    found = marks_of(scores.take(rows), None if ids is None else ids.take(rows))
     for at, ends in zip(lacking, found.reshape(-1, 2, found.shape[1]), strict=True):
         sources[at]["ends"] = np.where(np.isnan(ends), None, ends).tolist()  # type: ignore[call-overload]
     ends = np.array([one["ends"] for one in sources], np.float64).reshape(-1, 2, found.shape[1])
 
     def marks(rows: slice) -> np.ndarray:
-        return _marks(scores[rows], None if ids is None else ids[rows])
+        return marks_of(scores[rows], None if ids is None else ids[rows])
 
     return Known(marks, starts, lengths, ends, spares)
 
@@ -79,7 +76,10 @@ class Finder:
         self.numbered = ties.end_to_end(parts, 0)
         rows, scores, ids = ties.rows_of(data, parts), writer.arrays["scores"], "ids"
         dtype = writer.arrays[ids].dtype if ids in writer.arrays else None
-        each, width = partial(_marked, writer.scoring(), dtype), 1 + min(_SCORES, scores.shape[1])
+        each, width = (
+            partial(_marked, writer.scoring(), dtype),
+            1 + min(MARKED_SCORES, scores.shape[1]),
+        )
         with using(footprint=writer.footprint(rows, 0)):
             self.data = materialize(rows.mapped(Stage(each, width, np.dtype(np.float64))))
         first = self.data.matrix.read(self.data.spans[0])[:, 1:]
@@ -171,7 +171,7 @@ class Finder:
 
         def fitting(runs: np.ndarray, row: int, end: int) -> np.ndarray:
             marks = self.data.matrix.read(slice(row, row + 1))
-            return runs[_alike(self.tolerance, marks, known.ends[runs, end])]
+            return runs[self.tolerance.marks_alike(marks, known.ends[runs, end])]
 
         runs = runs[known.lengths[runs] <= limit - at]
         runs = fitting(runs, at, 0) if len(runs) else runs
@@ -184,9 +184,9 @@ class Finder:
         for span in spans(size, _ROWS_AT_ONCE):
             new = self.data.matrix.read(slice(at + span.start, at + span.stop))
             old = known.marks(slice(start + span.start, start + span.stop))
-            if not _alike(self.tolerance, new, old).all():
+            if not self.tolerance.marks_alike(new, old).all():
                 return False
-            varies = varies or not _alike(self.tolerance, new, known.ends[run, 0]).all()
+            varies = varies or not self.tolerance.marks_alike(new, known.ends[run, 0]).all()
         return not is_doubtful or (varies and size >= _TELLING_ROWS)
 
 
@@ -199,19 +199,10 @@ class _Hits:
     common: np.ndarray
 
 
-def _marks(scores: np.ndarray, ids: np.ndarray | None) -> np.ndarray:
-    numbers = np.zeros(len(scores)) if ids is None else id_keys(ids) >> np.uint64(11)
-    return np.column_stack([numbers.astype(np.float64), scores[:, :_SCORES]])
-
-
 def _marked(projection: Projection, dtype: np.dtype | None, block: Block) -> Block:
     scores = projection(block, slice(0, block.span.stop - block.span.start))[0]["scores"]
-    ids = None if dtype is None else storable(np.asarray(block.data.ids[block.span]), dtype)  # type: ignore[index]
-    return replace(block, values=_marks(scores, ids), kept=None)
-
-
-def _alike(tolerance: Tolerance, new: np.ndarray, old: np.ndarray) -> np.ndarray:
-    return np.asarray((new[..., 0] == old[..., 0]) & tolerance.alike(new[..., 1:], old[..., 1:]))
+    ids = None if dtype is None else column_of(block, "ids", dtype)
+    return replace(block, values=marks_of(scores, ids), kept=None)
 
 
 def _hits_in(
@@ -227,7 +218,7 @@ def _hits_in(
     for span in spans(len(heads), _HEADS_AT_ONCE):
         runs = np.arange(span.start, span.stop).repeat(widths[span])
         rows = order[low[runs] + np.arange(len(runs)) - runs.searchsorted(runs)]
-        is_hit = _alike(tolerance, marks[rows], heads[runs])
+        is_hit = tolerance.marks_alike(marks[rows], heads[runs])
         counts += np.bincount(runs[is_hit], minlength=len(heads))
         pairs.append(np.column_stack([block.span.start + rows, runs])[is_hit])
     return _joined_hits((counts, np.concatenate(pairs)), (np.zeros_like(counts), pairs[0][:0]))

@@ -15,10 +15,10 @@ from dimred_dask.engine.data.matrix import InMemory
 from dimred_dask.engine.execute.reduce import reduce, stream
 from dimred_dask.engine.runtime import Footprint, using
 from dimred_dask.numerics.blocks.tiles import spans
-from dimred_dask.pipeline.running.comparing import without_values
+from dimred_dask.pipeline.running.comparing import column_of, without_values
 from dimred_dask.pipeline.running.ties import BATCH_ROW_BYTES, BATCH_ROWS, rows_at
 from dimred_dask.pipeline.running.writing import Writer
-from dimred_dask.store.arrays import StoredArray, StoredMatrix, blank, storable
+from dimred_dask.store.arrays import StoredArray, StoredMatrix, blank
 from dimred_dask.store.id_keys import id_keys
 from dimred_dask.store.result import ID_INDEX
 from dimred_dask.store.rows import write_rows
@@ -37,7 +37,7 @@ class IdIndex:
     @classmethod
     def built(cls, writer: Writer) -> "IdIndex | None":
         """From the stored ids; or None if one of them stands for rows with different values."""
-        writer.draft.nodes.pop(ID_INDEX, None)
+        writer.draft.drop(ID_INDEX)
         place, dtype = writer.draft.location / ID_INDEX, np.dtype("<u8")
         empty = StoredArray(place, (0,), dtype, _CHUNK_ROWS, ("sample",))
         index, ids = cls(writer, writer.draft.add_rows(ID_INDEX, empty)), writer.arrays["ids"]
@@ -111,7 +111,7 @@ def _scan(table: np.ndarray, wanted: np.ndarray, block: Block) -> list[np.ndarra
 
 
 def _keys_of(dtype: np.dtype, block: Block) -> np.ndarray:
-    return id_keys(storable(np.asarray(block.data.ids[block.span]), dtype))  # type: ignore[index]
+    return id_keys(column_of(block, "ids", dtype))
 
 
 def _blank_key(dtype: np.dtype) -> np.uint64:

@@ -11,7 +11,7 @@ from dimred_dask.errors import InputError
 from dimred_dask.pipeline.planning.ledger import Ledger, SourceRecord, covers, length
 from dimred_dask.pipeline.running import ties
 from dimred_dask.pipeline.running.by_content import Finder, stored_runs
-from dimred_dask.pipeline.running.comparing import IDS, SCORES, SLIGHTLY
+from dimred_dask.pipeline.running.comparing import CHANGED, IDS, OUTDATED, SCORES, SLIGHTLY
 from dimred_dask.pipeline.running.id_index import IdIndex
 from dimred_dask.pipeline.running.writing import Writer
 from dimred_dask.sources.parts import FileRows
@@ -41,7 +41,7 @@ class Placing:
         """Files in `new_times` hold no stored row, whatever their values are."""
         edited, rewritten = self._check_known_files(force)
         by_id = self.options.ids is not None and not self.options.allows("repeated_samples")
-        if by_id and self.ledger.record.get("unique_ids", True):
+        if by_id and self.ledger.record.get("unique_ids") is not False:
             self.index = index or IdIndex.built(self.writer)
         self.unique_ids = self.index is not None if by_id else None
         if self.index:  # a file is an edit of itself only if each row keeps its id or its values
@@ -50,14 +50,22 @@ class Placing:
             if self.writer.has_other_ids and self.writer.corrected:
                 self.index = IdIndex.built(self.writer)
         if self.index:
+            before = self.writer.superseded
             self._by_id(self.index)
+            if self.writer.superseded is not before:
+                self.writer.superseded.store(self.writer.draft)
             return
-        self.writer.draft.nodes.pop(ID_INDEX, None)
+        self.writer.draft.drop(ID_INDEX)
         if by_id:
             self.unique_ids = False
             notice("The result has ids that repeat with other values, so ids may go on repeating.")
         self._settle(ties.joined(edited.values()))
         self._by_content(rewritten, new_times)
+
+    @property
+    def record(self) -> dict[str, Any]:
+        """What the result's record must say of its ids."""
+        return {"unique_ids": self.unique_ids, "superseded": len(self.writer.superseded.rows)}
 
     def _check_known_files(self, force: bool) -> tuple[dict[int, Any], dict[int, Any]]:
         """Compare each known file with its stored rows, by position.
@@ -86,7 +94,7 @@ class Placing:
                 is_doubtful = is_lost | (np.isin(there, self.writer.cut_rows) & ~is_other)
                 is_doubtful |= (flags == SLIGHTLY) & self.writer.may_update
                 doubtful.append(ties.from_pairs(here[is_doubtful], there[is_doubtful]))
-                changed = here[(flags & ~np.uint8(SLIGHTLY) > 0) & ~is_doubtful]
+                changed = here[(flags & CHANGED > 0) & ~is_doubtful]
                 differing += np.bincount(self._file_of(changed), minlength=len(self.files))
                 self.replaced.update(np.unique(self._file_of(here[is_other])).tolist())
         same = [at for at in places if not differing[at]]
@@ -130,11 +138,22 @@ class Placing:
                 added.append(ties.from_pairs(here[is_new], there[is_new]))
             here, there = here[~is_new], there[~is_new]
             known.append(self._recordable(ties.from_pairs(here, there)))
-            if writer.may_update:  # of the rows that have one id, the last counts
-                last = np.sort(len(there) - 1 - np.unique(there[::-1], return_index=True)[1])
-                here, there = here[last], there[last]
-            writer.settle(self.data, here, there, copies)
+            flags = writer.differences(self.data, here, there)
+            is_old = self._is_in_a_copy(here, flags)
+            counts = writer.without_outdated(flags, is_old) & ~(is_old & (flags == 0))
+            writer.correct(self.data, here, there, flags, counts, copies)
         self.known, self.added = ties.joined(known), ties.joined(added)
+
+    def _is_in_a_copy(self, here: np.ndarray, flags: np.ndarray) -> np.ndarray:
+        """A file is a copy of older ones if it has rows as they are stored, and no new change.
+
+        The rows that a known file has gained are never a copy.
+        """
+        owners, is_outdated = self._file_of(here), flags & OUTDATED > 0
+        is_news = (flags & CHANGED > 0) & ~is_outdated
+        grown = self._file_of(self.known[:, 0])
+        copies = np.setdiff1d(owners[flags & CHANGED == 0], np.r_[owners[is_news], grown])
+        return np.isin(owners, copies)
 
     def _recordable(self, found: np.ndarray) -> np.ndarray:
         owners = self._file_of(found[:, 0])

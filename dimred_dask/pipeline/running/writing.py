@@ -14,14 +14,18 @@ from dimred_dask.numerics.blocks.tiles import spans
 from dimred_dask.numerics.summaries.classes import add_by_key
 from dimred_dask.pipeline.results.text import count
 from dimred_dask.pipeline.running.comparing import (
+    CHANGED,
     FLAGS,
     IDS,
+    OUTDATED,
     SCORES,
     SLIGHTLY,
     Comparison,
     Tolerance,
+    marks_of,
     without_values,
 )
+from dimred_dask.pipeline.running.superseded import Superseded
 from dimred_dask.pipeline.running.ties import BATCH_ROW_BYTES, rows_at
 from dimred_dask.pipeline.steps.projection import DROPPED, Counts, Projection, writing_footprint
 from dimred_dask.store.arrays import StoredArray, storable
@@ -42,6 +46,7 @@ class Writer:
     """Stored rows that were read from half a line, and so may always be corrected."""
     lost: dict[str, list[int]] = field(default_factory=dict)
     """The chunks of each array that are blank, until their rows come again."""
+    superseded: Superseded = field(default_factory=Superseded)
     counts: Counts = field(default_factory=dict)
     """Of the added rows."""
     recounts: Counts = field(default_factory=dict)
@@ -102,10 +107,10 @@ class Writer:
     ) -> np.ndarray:
         """The flags of the rows `here` of `data`, against the stored rows `there`."""
         names = self.arrays.keys() & FLAGS.keys() - {"scores" * (not with_scores)}
-        if not names:
+        if not names or not len(here):
             return np.zeros(len(here), np.uint8)
         rows, arrays = rows_at(data, here), {name: self.arrays[name] for name in names}
-        each = Comparison(self.scoring(), arrays, self.tolerance(), there)
+        each = Comparison(self.scoring(), arrays, self.tolerance(), there, self.superseded)
         rows, flags = rows if with_scores else without_values(rows), list[np.ndarray]()
         with using(footprint=self.footprint(rows, len(here))):
             stream(
@@ -123,35 +128,50 @@ class Writer:
         needs = writing_footprint(data, parts, self._entry_bytes)
         return replace(needs, held=needs.held + BATCH_ROW_BYTES * batch)
 
-    def settle(
+    def settle(self, data: Dataset, here: np.ndarray, there: np.ndarray) -> None:
+        """Rows that come again in their old places must be as stored, or may overwrite those."""
+        flags = self.differences(data, here, there)
+        self.correct(data, here, there, flags, self.without_outdated(flags, flags > 0))
+
+    def without_outdated(self, flags: np.ndarray, is_old: np.ndarray) -> np.ndarray:
+        """Which rows count, if those that are old may not undo an update."""
+        if (is_outdated := is_old & (flags & OUTDATED > 0)).any():
+            notice(
+                "Some rows came again with values that an update had replaced, and were passed "
+                "over. To go back to such values, send those rows in a file of their own."
+            )
+        return np.asarray(~is_outdated)
+
+    def correct(
         self,
         data: Dataset,
         here: np.ndarray,
         there: np.ndarray,
+        flags: np.ndarray,
+        counts: np.ndarray,
         copies: np.ndarray | None = None,
     ) -> None:
-        """Rows that come again must be as they are stored, or be allowed to overwrite those.
+        """Overwrite the rows that differ, in order, or refuse them. Only `counts` are looked at.
 
         Rows that were found by id have `copies`: pairs of a row `there`, and another with its id.
         """
-        if not len(here):
-            return
-        flags, is_lost = self.differences(data, here, there), self.is_lost(there)
+        is_lost = self.is_lost(there)
         is_free = is_lost | np.isin(there, self.cut_rows) | self.may_update
         if copies is not None:
             is_free &= flags & IDS == 0  # two ids may share a key
-        for at in np.flatnonzero((flags & ~np.uint8(SLIGHTLY) > 0) & ~is_free)[:1]:
+        for at in np.flatnonzero(counts & (flags & CHANGED > 0) & ~is_free)[:1]:
             raise self._changed(data, int(here[at]), int(there[at]), int(flags[at]))
-        if not (wanted := np.flatnonzero(is_free & (flags > 0) | is_lost)).size:
+        if not len(rows := np.unique(there[counts & is_free & (flags > 0) | is_lost])):
             return
+        wanted = (counts | is_lost) & np.isin(there, rows)
         found = int(np.bitwise_or.reduce(flags[wanted]))
         found |= SCORES * bool(found & SLIGHTLY)
         names = [n for n in self.arrays if found & FLAGS.get(n, SCORES) or n in self.lost]
         self._overwrite(rows_at(data, here[wanted]), there[wanted], names, copies)
         self.has_other_ids |= "ids" in names
-        self.corrected.append((int(there[wanted].min()), int(there[wanted].max()) + 1))
-        self.restored += int(is_lost.sum())
-        self.updated += len(wanted) - int(is_lost.sum())
+        self.corrected.append((int(rows[0]), int(rows[-1]) + 1))
+        self.restored += (restored := int(self.is_lost(rows).sum()))
+        self.updated += len(rows) - restored
 
     @property
     def _entry_bytes(self) -> list[int]:
@@ -161,24 +181,36 @@ class Writer:
         self, data: Dataset, there: np.ndarray, names: list[str], copies: np.ndarray | None
     ) -> None:
         self.arrays |= {name: self.draft.rewritable(self.arrays[name]) for name in names}
-        dtypes = {name: self.arrays[name].dtype for name in names}
+        dtypes = {name: array.dtype for name, array in self.arrays.items()}
         floats = {name: dtype for name, dtype in dtypes.items() if dtype.kind == "f"}
-        projection = replace(self.scoring(), names=tuple(names), dtypes=floats)
+        projection = replace(self.scoring(), names=tuple(dtypes), dtypes=floats)
         firsts, others = (NO_COPIES if copies is None else copies).T
 
         def store(found: tuple[slice, dict[str, np.ndarray]]) -> None:
-            rows, entries = there[found[0]], found[1]
-            order, is_copied = np.argsort(rows), np.isin(firsts, rows)
-            taken = np.r_[order, order[rows[order].searchsorted(firsts[is_copied])]]
-            rows = np.r_[rows[order], others[is_copied]]
+            given = there[found[0]]
+            entries = {name: storable(found[1][name], dtypes[name]) for name in dtypes}
+            rows, from_end = np.unique(given[::-1], return_index=True)
+            last, is_copied = len(given) - 1 - from_end, np.isin(firsts, rows)
+            if copies is not None:
+                self._supersede(given, entries, last)
+            taken = np.r_[last, last[rows.searchsorted(firsts[is_copied])]]
+            rows = np.r_[rows, others[is_copied]]
             for name in names:
-                values = storable(entries[name][taken], dtypes[name])
-                self._recount(name, rows, values)
-                self.draft.overwrite(self.arrays[name], rows, values)
+                self._recount(name, rows, entries[name][taken])
+                self.draft.overwrite(self.arrays[name], rows, entries[name][taken])
 
         each = partial(_entries, projection, rows_at_once(data, self._entry_bytes))
         with using(footprint=self.footprint(data, len(there))):
             stream(data, each, store, title="correct rows")
+
+    def _supersede(
+        self, rows: np.ndarray, entries: dict[str, np.ndarray], last: np.ndarray
+    ) -> None:
+        """Remember the stored values of these rows, and all the new ones but the `last`."""
+        old = {n: self.arrays[n].take(rows[last]) for n in entries.keys() & {"scores", "labels"}}
+        marks = marks_of(entries["scores"], entries.get("labels"))
+        marks[last] = marks_of(old["scores"], old.get("labels"))
+        self.superseded = self.superseded.with_more(rows, marks)
 
     def _recount(self, name: str, rows: np.ndarray, values: np.ndarray) -> None:
         limits, is_counted = self.projection.limits, ~self.is_lost(rows)
