@@ -70,9 +70,13 @@ class Draft:
     def add_rows(self, name: str, array: StoredArray) -> StoredArray:
         """Make `array` part of the result. The caller writes its chunks, and flushes them."""
         self.space.take(name)
+        notes = {}
         if name not in self.nodes:
             array = replace(array, location=self.location / name, separator=self._separator(name))
-        self.nodes[name] = array.metadata
+        elif self.extends:
+            with suppress(ValueError, TypeError, LookupError):  # the user may have added some
+                notes = json.loads((array.location / METADATA).read() or "")["attributes"]
+        self.nodes[name] = array.metadata | {"attributes": notes}
         return array
 
     def rewritable(self, array: StoredArray) -> StoredArray:

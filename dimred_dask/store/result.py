@@ -132,7 +132,7 @@ def find_result(location: Location) -> Result | None:
         if record["format_version"] > FORMAT_VERSION:
             raise NewerFormatError(str(location))
         nodes, ours = root["consolidated_metadata"]["metadata"], own_names(record)
-        nodes = {path: node for path, node in nodes.items() if top_of(path) in ours}
+        nodes = {path: _as_written(node) for path, node in nodes.items() if top_of(path) in ours}
         result = Result(location, record, nodes)
         _check(result)
     except InputError:
@@ -154,11 +154,18 @@ def read_result(store: Place, storage_options: Mapping[str, Any] | None = None) 
     )
 
 
+def _as_written(node: dict[str, Any]) -> dict[str, Any]:
+    """Zarr adds empty keys to each node when a user sets an attribute of the root."""
+    return {
+        k: v for k, v in node.items() if k not in ("consolidated_metadata", "storage_transformers")
+    }
+
+
 def _check(result: Result) -> None:
     if sealed(result.record)["checksum"] != result.record["checksum"]:
         raise ValueError("the attribute `dimred` does not match its checksum")
-    for path, node in result.nodes.items():
-        if not isinstance(node, dict) or {"", ".", ".."} & set(path.split("/")):
+    for path in result.nodes:
+        if {"", ".", ".."} & set(path.split("/")):
             raise ValueError(f"{path!r} is not an array or a group in it")
     if sum(len(array.chunks) for array in result.arrays.values()) > _MOST_CHUNKS:
         raise ValueError("the shapes of its arrays make no sense")

@@ -95,6 +95,8 @@ def place(request, tmp_path, monkeypatch):
             for place in ("disk", "objects")
             for mode in ("error", "replace", "append")
         ),
+        ("disk", "update", True, 5),
+        ("objects", "update", True, 4),
         ("no-exchange", "replace", True, 1),
         ("disk", "append", False, 1),
         ("disk", "replace", False, 3),
@@ -108,17 +110,24 @@ def place(request, tmp_path, monkeypatch):
 def test_a_failed_write_loses_nothing(tmp_path, place, mode, fatal, every):
     def config(folder, options):
         output = f"{folder}/out.zarr"
-        return jobs.job(tmp_path / "in", output, 2, if_exists=mode, storage_options=options)
+        rules = {"if_exists": "append", "on_change": mode} if updates else {"if_exists": mode}
+        return jobs.job(given, output, 2, storage_options=options, **rules)
+
+    def shard(name, values, first_id):
+        jobs.shard(tmp_path / "in" / name, values)
+        jobs.shard(tmp_path / "ids" / name, first_id + np.arange(len(values)))
 
     def fresh():
         folder, options = place()
         copy(locate(tmp_path / "first.zarr"), locate(folder, options) / "out.zarr")
         return config(folder, options), locate(folder, options)
 
-    jobs.shard(tmp_path / "in/b.npy", jobs.rows(3000, 3))
+    updates = mode == "update"
+    given = {"path": tmp_path / "in"} | ({"ids": {"path": tmp_path / "ids"}} if updates else {})
+    shard("b.npy", jobs.rows(3000, 3), 0)
     if mode != "error":
-        run(jobs.job(tmp_path / "in", tmp_path / "first.zarr", 2))
-    jobs.shard(tmp_path / "in/a.npy", jobs.rows(4500, 3, seed=1))
+        run(jobs.job(given, tmp_path / "first.zarr", 2))
+    shard("a.npy", jobs.rows(4500, 3, seed=1), 2000)
     before = contents(locate(tmp_path / "first.zarr"))
     job, folder = fresh()
     run(job)
@@ -171,7 +180,7 @@ def test_an_abandoned_append_leaves_no_trace_in_the_next(tmp_path, monkeypatch):
     assert set(jobs.files_in(tmp_path / "out")) == find_result(locate(tmp_path / "out")).files
 
 
-@pytest.mark.parametrize("change", ["input", "config", "chunks deleted"])
+@pytest.mark.parametrize("change", ["input", "config", "chunks deleted", "chunk cut short"])
 def test_stale_work_is_never_resumed(tmp_path, monkeypatch, change):
     values = jobs.shard(tmp_path / "x.npy", jobs.rows(9000))
     config = jobs.job(tmp_path / "x.npy", tmp_path / "out")
@@ -182,10 +191,12 @@ def test_stale_work_is_never_resumed(tmp_path, monkeypatch, change):
         values = jobs.shard(tmp_path / "x.npy", jobs.rows(9000, seed=1))
     elif change == "config":
         config["steps"][0]["n_components"] = 2
+    elif change == "chunk cut short":
+        os.truncate(next(tmp_path.glob(".out.dimred/*/result/scores/c/1/0")), 100)
     else:
         shutil.rmtree(next(tmp_path.glob(".out.dimred/*/result/scores/c/1")))
     passes = run(config).record["passes"]
-    assert [one["resumed"] for one in passes] == [change == "chunks deleted", False]
+    assert [one["resumed"] for one in passes] == ["chunk" in change, False]
     expected = jobs.svd_scores(values, load_config(config).steps[0].n_components)
     np.testing.assert_allclose(jobs.stored(tmp_path / "out"), expected, atol=1e-9)
 

@@ -110,6 +110,25 @@ def test_the_job_that_made_a_result_appends_to_it(method, copied):
     assert_takes_an_append(method)
 
 
+def test_a_result_whose_file_has_expired_knows_its_rows_by_id(copied):
+    before, table = open_result("pca.zarr").load(), pd.read_csv("iris.csv")
+    Path("iris.csv").unlink()
+    table.loc[5, table.columns[:4]] = table.iloc[0, :4]
+    pd.concat([table[::-1], table[1:2].assign(name="new")]).to_csv("all.csv", index=False)
+    config = job_of("pca", if_exists="append")
+    with pytest.raises(InputError, match="'plant 5'"):
+        run(config, ["input.path=all.csv"])
+    after = open_result(run(config, ["input.path=all.csv", "output.on_change=update"]))
+    rows = [*range(5), 0, *range(6, 150), 1]
+    np.testing.assert_allclose(after.scores, before.scores[rows], atol=1e-7)
+    assert after.dimred["exceeding"]["t2"] == (after.t2 > after.dimred["limits"]["t2"]).sum()
+
+
+def test_a_result_knows_a_moved_grid(copied):
+    Path("grid.zarr").rename("moved.zarr")
+    assert run(job_of("ica", if_exists="append"), ["input.path=moved.zarr"]).record["rows"] == 150
+
+
 def test_an_applied_model_keeps_its_id_and_the_files_that_it_was_fitted_to(copied):
     applied = run({"input": TABLE, "model": "lda.zarr", "output": "applied.zarr"})
     assert applied.record["model_id"] == open_result("lda.zarr").dimred["model_id"]

@@ -54,13 +54,13 @@ class Ledger:
         return not (known[-1].get("waiting") and self.inputs.options.allows("absent_chunks"))
 
     def to_read(self, force: bool) -> list[Entry]:
-        """The files that are new or have changed. Those that the result knows come first."""
+        """The files that are new or have changed."""
         files = self.inputs.files
         changed = [file for file in files if force or not self.is_unchanged(file)]
         if self.inputs.options.has_rows_elsewhere:  # they line up with the whole input
             is_same = self.record.get("side_files") == self.inputs.side_stamp
             return files if changed or not is_same else []
-        return sorted(changed, key=lambda file: not self.of(file.name))
+        return changed
 
     def places(self, name: str) -> np.ndarray:
         """The stored [start, stop) of each run of a file's rows, if all of them are recorded."""
