@@ -132,7 +132,8 @@ def column_dtype(kind: pa.DataType, nullable: bool) -> np.dtype:
 def column_values(values: pa.Array, kind: pa.DataType, dtype: np.dtype) -> Any:
     """`values`, read as `kind`, in a form that an array of `dtype` takes."""
     if dtype.kind == "O":
-        return [_text(value) for value in values.to_pylist()]
+        is_text = values.type in (pa.string(), pa.large_string())
+        return values.to_pylist() if is_text else [_text(value) for value in values.to_pylist()]
     values = values if values.type == kind else values.cast(kind)
     if dtype.kind != "M":
         return as_numbers(values)
