@@ -121,11 +121,12 @@ def _make_history(model: Path, rows: int, kind: str, order: str, folder: Path) -
         for at in scores.chunks[len(old["scores"].chunks) :]:
             os.renames(_linked(scores.location / scores.key(0)), scores.location / scores.key(at))
         index = IdIndex(Writer(draft, None, {}, False), old["id_index"].with_length(0))
-        keys = []
+        keys, largest = [], old.record["largest_id"]
         for at in stored.chunks:
             chunk = ids(at * stored.chunk_rows, min(total, (at + 1) * stored.chunk_rows))
             stored.write_chunk(at, chunk)
             keys.append(id_keys(chunk))
+            largest = max(largest, chunk.max(keepdims=True).item())
             while sum(map(len, keys)) >= rows:
                 night, *keys = np.split(np.concatenate(keys), [rows])
                 index.extend(night)
@@ -133,7 +134,8 @@ def _make_history(model: Path, rows: int, kind: str, order: str, folder: Path) -
             {"name": f"{night}.parquet", "size": 1, "stamp": "", "rows": [at, at + rows]}
             for night, at in enumerate(range(0, total, rows))
         ]
-        draft.commit(old.record | {"identity": "history", "rows": total, "sources": sources})
+        record = {"identity": "history", "rows": total, "sources": sources, "largest_id": largest}
+        draft.commit(old.record | record)
     _write(folder / "night.parquet", _values(rows, 2), ids(total, total + rows))
 
 

@@ -211,6 +211,9 @@ class StoredMatrix(Matrix):
         self.column_edges = np.array([0, self.shape[1]])
 
     def read(self, rows: slice, columns: slice = ALL) -> np.ndarray:
+        index, offset = divmod(rows.start or 0, self.array.chunk_rows)
+        if not offset and rows.stop == (index + 1) * self.array.chunk_rows <= self.shape[0]:
+            return self.array.read_chunk(index).reshape(-1, self.shape[1])[:, columns]  # no copy
         return self.array[rows].reshape(-1, self.shape[1])[:, columns]
 
 

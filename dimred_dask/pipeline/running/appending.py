@@ -110,7 +110,9 @@ def _writer(
             "the other lost rows are left blank."
         )
     writer.blank_out(lost)
-    return writer, IdIndex(writer, present[ID_INDEX]) if has_index else None
+    return writer, IdIndex(
+        writer, present[ID_INDEX], present.record["largest_id"]
+    ) if has_index else None
 
 
 def _open(

@@ -1,12 +1,14 @@
 """Find ids among those of a result, without reading its ids.
 
-An entry of the array `id_index` is the top 42 bits of an id's key and the low 22 bits of its row.
-Each batch of rows has its entries at the batch's own places, sorted. So the array only ever grows,
-an entry lies near enough to its row to tell the other bits, and a scan reads its table in order.
+An entry of the array `id_index` is the top 47 bits of an id's key, and the low 17 bits of the
+number of its group of 64 rows. Each batch of rows has its entries at the batch's own places,
+sorted. So the array only ever grows, an entry lies near enough to its group to tell the other bits,
+and a scan reads its first table in order.
 """
 
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -17,14 +19,14 @@ from dimred_dask.engine.runtime import Footprint, using
 from dimred_dask.numerics.blocks.tiles import spans
 from dimred_dask.pipeline.running.comparing import column_of, without_values
 from dimred_dask.pipeline.running.ties import BATCH_ROW_BYTES, BATCH_ROWS, rows_at
-from dimred_dask.pipeline.running.writing import Writer
+from dimred_dask.pipeline.running.writing import NO_COPIES, Writer
 from dimred_dask.store.arrays import StoredArray, StoredMatrix, blank
 from dimred_dask.store.id_keys import id_keys
 from dimred_dask.store.result import ID_INDEX
 from dimred_dask.store.rows import write_rows
 
-_ROW_BITS = 22
-_LOW = np.uint64((1 << _ROW_BITS) - 1)
+_GROUP_ROWS, _GROUP_BITS = 64, 17
+_LOW = np.uint64((1 << _GROUP_BITS) - 1)
 _CHUNK_ROWS = 1 << 17
 _REPEATS_COMPARED = 1000
 
@@ -33,6 +35,8 @@ _REPEATS_COMPARED = 1000
 class IdIndex:
     writer: Writer
     entries: StoredArray
+    largest: Any = None
+    """No stored id is larger, so ids that only rise need no scan. Times count as integers."""
 
     @classmethod
     def built(cls, writer: Writer) -> "IdIndex | None":
@@ -43,8 +47,8 @@ class IdIndex:
         index, ids = cls(writer, writer.draft.add_rows(ID_INDEX, empty)), writer.arrays["ids"]
         stored = Dataset(StoredMatrix(ids), ids=ids)
         for span in spans(len(ids), BATCH_ROWS):
-            keys = index.keys_of(rows_at(stored, rows := np.arange(span.start, span.stop)))
-            earliest = index.earliest(keys)[0]
+            rows = np.arange(span.start, span.stop)
+            keys, earliest, _ = index.look_up(rows_at(stored, rows))
             again = np.flatnonzero(earliest != rows)
             again = again[keys[again] != _blank_key(ids.dtype)]  # `--force` leaves lost ids blank
             again = again[:: 1 + len(again) // _REPEATS_COMPARED]
@@ -53,65 +57,89 @@ class IdIndex:
             index.extend(keys)
         return index
 
-    def keys_of(self, data: Dataset) -> np.ndarray:
-        each, parts = partial(_keys_of, self.writer.arrays["ids"].dtype), list[np.ndarray]()
-        stream(without_values(data), each, parts.append, title="read ids")
-        return np.concatenate(parts)
+    def look_up(self, data: Dataset) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The key of each id, and the first row that has it if all these were added at the end.
 
-    def earliest(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The first row that has each key, if all these rows were added at the end.
-
-        Also pairs of stored rows with one of the keys: the first of them, and a later one.
+        Also pairs of stored rows with one of the ids: the first of them, and a later one.
         """
+        each, parts = partial(_keys_of, self.writer.arrays["ids"].dtype), list[Any]()
+        stream(without_values(data), each, parts.append, title="read ids")
+        keys, (lows, highs) = (
+            np.concatenate([one[0] for one in parts]),
+            zip(*(p[1] for p in parts), strict=True),
+        )
         ordered, own = np.sort(keys), np.arange(len(keys)) + len(self.entries)
-        rows = self._candidates(ordered)
-        held = id_keys(self.writer.arrays["ids"].take(rows))
-        is_hit = ordered.take(ordered.searchsorted(held), mode="clip") == held
-        rows, held = rows[is_hit], held[is_hit]
+        has_risen = not len(self.entries) or (self.largest is not None and min(lows) > self.largest)
+        rows, held = (own[:0], keys[:0]) if has_risen else self._stored(ordered)
+        if None not in highs:
+            self.largest = max(highs if self.largest is None else (*highs, self.largest))
         if not len(rows) and np.diff(ordered).all():
-            return own, np.empty((0, 2), np.int64)
+            return keys, own, NO_COPIES
         _, first, which = np.unique(np.r_[held, keys], return_index=True, return_inverse=True)
         firsts, earliest = np.split(np.r_[rows, own][first[which]], [len(rows)])
-        return earliest, np.column_stack([firsts, rows])[firsts != rows]
+        return keys, earliest, np.column_stack([firsts, rows])[firsts != rows]
 
     def extend(self, keys: np.ndarray) -> None:
         """With the keys of the result's next rows, at most a batch of them."""
         if not len(keys):
             return
         draft, start = self.writer.draft, len(self.entries)
-        entries = np.arange(start, start + len(keys), dtype=np.uint64) & _LOW | keys & ~_LOW
+        entries = np.arange(start, start + len(keys), dtype=np.uint64) // _GROUP_ROWS
+        entries = entries & _LOW | keys & ~_LOW
         entries.sort()
         self.entries = draft.add_rows(ID_INDEX, self.entries.with_length(start + len(keys)))
         data, arrays = Dataset(InMemory(entries[:, None])), {ID_INDEX: self.entries}
         with using(passes=[]):
             write_rows(draft, f"index-{start}", data, _as_entries, arrays, [8], start, "index ids")
 
-    def _candidates(self, ordered: np.ndarray) -> np.ndarray:
-        """The stored rows, in order, whose keys agree with one of these in the top bits."""
-        if not len(self.entries):
-            return np.empty(0, np.int64)
-        bits = max(16, min(25, len(ordered).bit_length() + 5))
-        table = np.zeros(1 << bits, bool)
-        table[(ordered >> np.uint64(64 - bits)).view(np.int64)] = True
-        each = partial(_scan, table, ordered & ~_LOW)
+    def _stored(self, ordered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The stored rows that have one of these keys, in order, and their keys."""
+        tables = np.zeros((2, 1 << max(16, min(24, len(ordered).bit_length() + 4))), bool)
+        for number, table in enumerate(tables):
+            table[_slots(ordered, tables, number)] = True
+        each = partial(_scan, tables, ordered & ~_LOW)
         with using(footprint=Footprint(held=BATCH_ROW_BYTES * len(ordered)), checkpoints=None):
             found = reduce(Dataset(StoredMatrix(self.entries)), each, title="look up ids")
-        return np.sort(np.concatenate(found))
+        groups, rows, keys = np.unique(np.concatenate(found)), [found[0][:0]], [ordered[:0]]
+        for span in spans(len(groups), _CHUNK_ROWS // _GROUP_ROWS):
+            near = (groups[span, None] * _GROUP_ROWS + np.arange(_GROUP_ROWS)).ravel()
+            near = near[near < len(self.entries)]
+            held = id_keys(self.writer.arrays["ids"].take(near))
+            rows.append(near[is_hit := _among(ordered, held)])
+            keys.append(held[is_hit])
+        return np.concatenate(rows), np.concatenate(keys)
 
 
-def _scan(table: np.ndarray, wanted: np.ndarray, block: Block) -> list[np.ndarray]:
+def _scan(tables: np.ndarray, wanted: np.ndarray, block: Block) -> list[np.ndarray]:
+    """The groups that may hold a wanted key. Each table passes about one other entry in 16."""
     entries = block.values[:, 0]
-    slots = entries >> np.uint64(65 - len(table).bit_length())
-    places = np.flatnonzero(table.take(slots.view(np.int64)))
-    tops = entries[places] & ~_LOW
-    places = places[wanted.take(wanted.searchsorted(tops), mode="clip") == tops]
-    low, near = (entries[places] & _LOW).astype(np.int64), block.span.start + places
-    half = 1 << _ROW_BITS - 1
-    return [near + (low - near + half) % (2 * half) - half]
+    places = np.flatnonzero(tables[0].take(_slots(entries, tables, 0), mode="wrap"))
+    places = places[tables[1].take(_slots(entries.take(places), tables, 1), mode="wrap")]
+    places = places[_among(wanted, entries[places] & ~_LOW)]
+    low, near = (entries[places] & _LOW).view(np.int64), (block.span.start + places) // _GROUP_ROWS
+    half = 1 << _GROUP_BITS - 1
+    return [np.unique(near + (low - near + half) % (2 * half) - half)]
 
 
-def _keys_of(dtype: np.dtype, block: Block) -> np.ndarray:
-    return id_keys(column_of(block, "ids", dtype))
+def _slots(keys: np.ndarray, tables: np.ndarray, number: int) -> np.ndarray:
+    """The top bits for the first table, and the lowest that an entry keeps for the second."""
+    size = tables.shape[1]
+    if number:
+        return np.asarray((keys >> _GROUP_BITS) & (size - 1)).view(np.int64)
+    return np.asarray(keys >> (65 - size.bit_length())).view(np.int64)
+
+
+def _among(ordered: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    return np.asarray(ordered.take(ordered.searchsorted(keys), mode="clip") == keys)
+
+
+def _keys_of(dtype: np.dtype, block: Block) -> tuple[np.ndarray, tuple[Any, Any]]:
+    """And the least and the greatest id. Floats have no order, for the sake of NaN."""
+    ids = column_of(block, "ids", dtype)
+    if dtype.kind == "f":
+        return id_keys(ids), (None, None)
+    plain = ids.view(np.int64) if dtype.kind in "mM" else ids
+    return id_keys(ids), (plain.min(keepdims=True).item(), plain.max(keepdims=True).item())
 
 
 def _blank_key(dtype: np.dtype) -> np.uint64:

@@ -65,7 +65,11 @@ class Placing:
     @property
     def record(self) -> dict[str, Any]:
         """What the result's record must say of its ids."""
-        return {"unique_ids": self.unique_ids, "superseded": len(self.writer.superseded.rows)}
+        return {
+            "unique_ids": self.unique_ids,
+            "largest_id": self.index and self.index.largest,
+            "superseded": len(self.writer.superseded.rows),
+        }
 
     def _check_known_files(self, force: bool) -> tuple[dict[int, Any], dict[int, Any]]:
         """Compare each known file with its stored rows, by position.
@@ -126,8 +130,8 @@ class Placing:
     def _by_id(self, index: IdIndex) -> None:
         writer, known, added = self.writer, [self.known], []
         for here, _ in ties.batches(self._rest(self.known)):
-            start, keys = writer.rows, index.keys_of(ties.rows_at(self.data, here))
-            there, copies = index.earliest(keys)
+            start = writer.rows
+            keys, there, copies = index.look_up(ties.rows_at(self.data, here))
             is_new = there == np.arange(start, start + len(here))
             if not is_new.all():
                 tonight = there >= start
