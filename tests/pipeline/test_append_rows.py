@@ -13,6 +13,7 @@ import xarray
 import zarr
 
 from dimred_dask import PCA, InputError, RunError, open_result, run, save
+from dimred_dask.pipeline.running import ties
 from dimred_dask.store import rows as stored_rows
 from tests import jobs
 from tests.jobs import dimred, shard, stored, svd_scores
@@ -84,6 +85,20 @@ def test_shards_without_ids_swap_names_and_are_split_anew(nightly):
     shard("in/x.npy", ROWS[:41])
     run(nightly())
     assert holds(ROWS[:100])
+
+
+def test_rows_without_ids_are_shuffled_among_new_ones(nightly, monkeypatch):
+    shard("in/a.npy", ROWS[:120]), shard("in/b.npy", ROWS[120:280])
+    run(nightly())
+    order = np.random.default_rng(0).permutation(300)
+    shard("in/a.npy", ROWS[order[:150]]), shard("in/c.npy", ROWS[order[150:]])
+    with monkeypatch.context() as patch, pytest.raises(InputError, match="another order"):
+        patch.setattr(ties, "BATCH_ROWS", 200)
+        run(nightly())
+    for event in (int, Path("in/a.npy").touch, lambda: os.rename("in/c.npy", "in/d.npy")):
+        event()
+        run(nightly())
+        assert holds(ROWS[[*range(280), *order[order >= 280]]])
 
 
 def test_readings_that_repeat_are_no_copies(nightly):

@@ -16,7 +16,7 @@ from dimred_dask.engine.execute.reduce import reduce
 from dimred_dask.engine.passes.block_cache import materialize
 from dimred_dask.engine.runtime import using
 from dimred_dask.numerics.blocks.tiles import spans
-from dimred_dask.pipeline.planning.ledger import SourceRecord, length
+from dimred_dask.pipeline.planning.ledger import SourceRecord
 from dimred_dask.pipeline.running import ties
 from dimred_dask.pipeline.running.comparing import MARKED_SCORES, Tolerance, column_of, marks_of
 from dimred_dask.pipeline.running.writing import Writer
@@ -24,7 +24,7 @@ from dimred_dask.pipeline.steps.projection import Projection
 
 _MOST_HITS = 4
 """A first row that comes more often is common, and is looked for only where a run must start."""
-_TELLING_ROWS = 16
+TELLING_ROWS = 16
 """A run of fewer rows, or of equal rows, may come again by chance."""
 _ROWS_AT_ONCE, _HEADS_AT_ONCE, _WIDEST_WINDOW = 1 << 16, 256, 512
 
@@ -45,9 +45,25 @@ class Known:
     """1 where a row follows that was read from half a line, and so may differ."""
 
 
+@dataclass(frozen=True)
+class Hits:
+    """Where the first rows of known runs come in the input."""
+
+    rows: np.ndarray
+    runs: dict[int, list[int]]
+    counts: np.ndarray
+    common: np.ndarray
+
+
+def listed_marks(writer: Writer, rows: np.ndarray) -> list[list[float | None]]:
+    """The marks of stored rows, as JSON."""
+    ids = writer.arrays["ids"].take(rows) if "ids" in writer.arrays else None
+    marks = marks_of(writer.arrays["scores"].take(rows), ids).tolist()
+    return [[None if np.isnan(number) else number for number in row] for row in marks]
+
+
 def stored_runs(writer: Writer, sources: list[SourceRecord]) -> Known:
     """Each source keeps its `ends`, so that later appends read none of its chunks."""
-    sources = [one for one in sources if length(one)]
     starts, stops = np.array([one["rows"] for one in sources], np.int64).reshape(-1, 2).T
     spares = np.array([one.get("open_line") == one["rows"][1] - 1 for one in sources], np.int64)
     spares &= stops - starts > 1
@@ -57,11 +73,10 @@ def stored_runs(writer: Writer, sources: list[SourceRecord]) -> Known:
         writer.arrays.get("ids"),
     )
     lacking = [at for at, one in enumerate(sources) if "ends" not in one]
-    rows = np.column_stack([starts, starts + lengths - 1])[lacking].ravel()
-    found = marks_of(scores.take(rows), None if ids is None else ids.take(rows))
-    for at, ends in zip(lacking, found.reshape(-1, 2, found.shape[1]), strict=True):
-        sources[at]["ends"] = np.where(np.isnan(ends), None, ends).tolist()  # type: ignore[call-overload]
-    ends = np.array([one["ends"] for one in sources], np.float64).reshape(-1, 2, found.shape[1])
+    found = listed_marks(writer, np.column_stack([starts, starts + lengths - 1])[lacking].ravel())
+    for number, at in enumerate(lacking):
+        sources[at]["ends"] = found[2 * number : 2 * number + 2]
+    ends = np.array([one["ends"] for one in sources], np.float64)
 
     def marks(rows: slice) -> np.ndarray:
         return marks_of(scores[rows], None if ids is None else ids[rows])
@@ -74,6 +89,8 @@ class Finder:
 
     def __init__(self, writer: Writer, data: Dataset, parts: np.ndarray) -> None:
         self.numbered = ties.end_to_end(parts, 0)
+        self.suspects: set[int] = set()
+        """Runs whose first row was met, but not followed by the others."""
         rows, scores, ids = ties.rows_of(data, parts), writer.arrays["scores"], "ids"
         dtype = writer.arrays[ids].dtype if ids in writer.arrays else None
         each, width = (
@@ -88,7 +105,7 @@ class Finder:
     def stored(self, known: Known, own: list[np.ndarray]) -> np.ndarray:
         """Ties to stored rows. A part never repeats `own`, the spans that its file has already."""
         found, start, total = [], 0, self.data.shape[0]
-        hits = self._hits(known)
+        hits = self.hits(known.ends[:, 0])
         for (_, first, size), mine in zip(self.numbered.tolist(), own, strict=True):
             is_free = np.asarray(
                 ((known.starts < mine[:, :1]) | (known.starts >= mine[:, 1:])).all(0)
@@ -99,22 +116,22 @@ class Finder:
 
     def repeated(self, rest: np.ndarray) -> np.ndarray:
         """Ties within the input, from each of the runs `rest` to shorter or earlier ones in it."""
-        starts = np.array([ties.within(self.numbered, at, at + 1)[0, 1] for at in rest[:, 0]])
+        starts = self.numbers_of(rest)[:, 1]
         lengths, read = rest[:, 2], self.data.matrix.read
         edges = np.column_stack([starts, starts + lengths - 1]).tolist()
         ends = np.array([[read(slice(row, row + 1))[0] for row in own] for own in edges])
         known = Known(read, starts, lengths, ends, np.zeros_like(starts))
-        found, hits = [], self._hits(known)
+        found, hits = [], self.hits(known.ends[:, 0])
         for start, size in zip(starts.tolist(), lengths.tolist(), strict=True):
             is_free = (lengths < size) | ((lengths == size) & (starts < start))
             found += self._walk(known, hits, is_free, start, start + size, start + size, False)
         twins = self._in_input(ties.joined(found))
-        twins[:, 1] = [ties.within(self._back, at, at + 1)[0, 1] for at in twins[:, 1]]
+        twins[:, 1] = _mapped(self.numbered[:, [1, 0]], twins[:, 1])
         return twins
 
-    @property
-    def _back(self) -> np.ndarray:
-        return self.numbered[:, [1, 0, 2]]
+    def numbers_of(self, rest: np.ndarray) -> np.ndarray:
+        """Runs within the parts, tied to their rows in `data`."""
+        return np.column_stack([rest[:, 0], _mapped(self.numbered, rest[:, 0]), rest[:, 2]])
 
     def _in_input(self, found: np.ndarray) -> np.ndarray:
         parts = self.numbered.tolist()
@@ -122,19 +139,21 @@ class Finder:
             ties.within(found, at, at + n) + np.r_[here - at, 0, 0] for here, at, n in parts
         )
 
-    def _hits(self, known: Known) -> "_Hits":
-        each = partial(_hits_in, self.tolerance, known.ends[:, 0])
+    def hits(self, heads: np.ndarray) -> Hits:
+        each = partial(_hits_in, self.tolerance, heads)
         with using(checkpoints=None):
             counts, pairs = reduce(self.data, each, _joined_hits, title="look for known rows")
         runs = defaultdict(list)
         for row, run in pairs.tolist():
             runs[row].append(run)
-        return _Hits(np.array(sorted(runs), np.int64), runs, np.flatnonzero(counts > _MOST_HITS))
+        return Hits(
+            np.array(sorted(runs), np.int64), runs, counts, np.flatnonzero(counts > _MOST_HITS)
+        )
 
     def _walk(
         self,
         known: Known,
-        hits: "_Hits",
+        hits: Hits,
         is_free: np.ndarray,
         start: int,
         stop: int,
@@ -160,6 +179,7 @@ class Finder:
                     at, is_anchor = at + size, True
                     break
             else:
+                self.suspects.update(rare)
                 later = hits.rows[hits.rows.searchsorted(at, "right") :]
                 at, is_anchor = int(later[0]) if len(later) else stop, False
         return found
@@ -187,16 +207,13 @@ class Finder:
             if not self.tolerance.marks_alike(new, old).all():
                 return False
             varies = varies or not self.tolerance.marks_alike(new, known.ends[run, 0]).all()
-        return not is_doubtful or (varies and size >= _TELLING_ROWS)
+        return not is_doubtful or (varies and size >= TELLING_ROWS)
 
 
-@dataclass(frozen=True)
-class _Hits:
-    """Where the first rows of known runs come in the input."""
-
-    rows: np.ndarray
-    runs: dict[int, list[int]]
-    common: np.ndarray
+def _mapped(runs: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Rows in the first column's numbering, in the second's."""
+    own = runs[runs[:, 0].searchsorted(rows, "right") - 1]
+    return np.asarray(rows + own[:, 1] - own[:, 0])
 
 
 def _marked(projection: Projection, dtype: np.dtype | None, block: Block) -> Block:

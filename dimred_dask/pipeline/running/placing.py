@@ -1,6 +1,6 @@
 """Give each input row its place in a result: the one that it has already, or one at the end."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,10 @@ from dimred_dask.engine.runtime import notice
 from dimred_dask.errors import InputError
 from dimred_dask.pipeline.planning.ledger import Ledger, SourceRecord, covers, length
 from dimred_dask.pipeline.running import ties
-from dimred_dask.pipeline.running.by_content import Finder, stored_runs
+from dimred_dask.pipeline.running.by_content import Finder, Known, stored_runs
 from dimred_dask.pipeline.running.comparing import CHANGED, IDS, OUTDATED, SCORES, SLIGHTLY
 from dimred_dask.pipeline.running.id_index import IdIndex
+from dimred_dask.pipeline.running.reordered import matched_rows, mixed_file, reordered_spans
 from dimred_dask.pipeline.running.writing import Writer
 from dimred_dask.sources.parts import FileRows
 from dimred_dask.store.result import ID_INDEX
@@ -34,6 +35,10 @@ class Placing:
         self.known, self.added = ties.joined([]), ties.joined([])
         """The rows that the result has already, and those that are added to it."""
         self.scattered: set[int] = set()
+        """Files, by number, whose rows lie in too many runs to record."""
+        self.replaced: set[int] = set()
+        """Those with another id and other values in the place of some row."""
+        self.unsought: set[int] = set()
         self.index: IdIndex | None = None
         self.unique_ids: bool | None = None
 
@@ -60,7 +65,8 @@ class Placing:
             self.unique_ids = False
             notice("The result has ids that repeat with other values, so ids may go on repeating.")
         self._settle(ties.joined(edited.values()))
-        self._by_content(rewritten, new_times)
+        self.unsought = {at for at, file in enumerate(self.files) if file.name in new_times}
+        self._by_content(rewritten)
 
     @property
     def record(self) -> dict[str, Any]:
@@ -89,7 +95,6 @@ class Placing:
         gaps = ties.untied(skipped, 0, self.data.shape[0]).tolist()
         read = ties.joined(ties.within(everything, low, low + size) for low, _, size in gaps)
         differing, doubtful = np.zeros(len(self.files), np.int64), []
-        self.replaced: set[int] = set()
         for part, with_scores in ((skipped, False), (read, True)):
             for here, there in ties.batches(part):
                 flags = self.writer.differences(self.data, here, there, with_scores)
@@ -124,8 +129,9 @@ class Placing:
             self.writer.settle(self.data, here, there)
         self.known = ties.joined([self.known, found])
 
-    def _rest(self, known: np.ndarray) -> np.ndarray:
-        return ties.joined(ties.untied(known, file.start, file.stop) for file in self.files)
+    def _rest(self, known: np.ndarray, without: Collection[int] = ()) -> np.ndarray:
+        files = (file for at, file in enumerate(self.files) if at not in without)
+        return ties.joined(ties.untied(known, file.start, file.stop) for file in files)
 
     def _by_id(self, index: IdIndex) -> None:
         writer, known, added = self.writer, [self.known], []
@@ -165,9 +171,8 @@ class Placing:
         is_last = np.diff(owners, append=-1) != 0  # it may run on into the next file
         return found[~np.isin(owners, [*self.scattered]) | is_last]
 
-    def _by_content(self, rewritten: dict[int, Any], new_times: set[str]) -> None:
-        parts = self._rest(self.known)
-        parts = parts[[self.files[at].name not in new_times for at in self._file_of(parts[:, 0])]]
+    def _by_content(self, rewritten: dict[int, Any]) -> None:
+        parts = self._rest(self.known, self.unsought)
         # Rows without ids are all that is left to tell a copy from another sample.
         takes_copies = self.options.allows("repeated_samples") and "ids" not in self.writer.arrays
         sources, finder, found = self._sought(rewritten, takes_copies), None, ties.joined([])
@@ -176,16 +181,32 @@ class Placing:
         if finder and sources:
             files = (self.files[at] for at in self._file_of(parts[:, 0]))
             own = [_spans(ties.within(self.known, file.start, file.stop)) for file in files]
-            found = finder.stored(stored_runs(self.writer, sources), own)
+            found = finder.stored(known := stored_runs(self.writer, sources), own)
+            found = ties.joined([found, self._reordered(finder, known, found)])
         self._settle(self._unless_changed(found, rewritten))
-        rest, twins = self._rest(self.known), ties.joined([])
-        sought = rest[[self.files[at].name not in new_times for at in self._file_of(rest[:, 0])]]
+        sought, twins = self._rest(self.known, self.unsought | self.scattered), ties.joined([])
         if finder and len(sought) > 1 and not takes_copies:
             twins = finder.repeated(sought)
         self.added = ties.end_to_end(self._rest(ties.joined([self.known, twins])), self.start)
         if len(self.added):
             self.writer.add(ties.rows_of(self.data, self.added))
         self._settle(ties.joined(p for twin in twins.tolist() for p in self._stored(twins, *twin)))
+
+    def _reordered(self, finder: Finder, known: Known, found: np.ndarray) -> np.ndarray:
+        rest = self._rest(ties.joined([self.known, found]), self.unsought)
+        sources = self.ledger.sources
+        if not len(rest) or not len(among := reordered_spans(finder, known, sources)):
+            return found[:0]
+        if rest[:, 2].sum() <= ties.BATCH_ROWS:
+            self._recordable(found := matched_rows(finder, known, among, rest))
+            return found
+        if self.options.allows("repeated_samples"):
+            return found[:0]
+        raise InputError(
+            f"The rows of {self.writer.draft.space.output} from {among[0, 0]:,} on come again in another order, among "
+            f"{rest[:, 2].sum():,} rows of new files. Without input.ids, up to {ties.BATCH_ROWS:,} "
+            "can be matched. Leave those files out, or keep the order when you rewrite them."
+        )
 
     def _sought(self, rewritten: dict[int, Any], only_moved: bool) -> list[SourceRecord]:
         """The entries whose rows may come again. One of each span is enough."""
@@ -205,8 +226,9 @@ class Placing:
         elsewhere = np.r_[_spans(found), np.array(others, np.int64).reshape(-1, 2)]
         kept = []
         for at, file in enumerate(self.files):
-            kept.append(own := ties.within(found, file.start, file.stop))
-            if not len(ties.untied(ties.joined([own, self.known]), file.start, file.stop)):
+            ends = file.start, file.stop
+            kept.append(own := ties.within(found, *ends))
+            if own[:, 2].sum() + ties.within(self.known, *ends)[:, 2].sum() == ends[1] - ends[0]:
                 continue
             old = self.ledger.places(file.name).tolist()
             if at in rewritten and not all(covers(elsewhere, *span) for span in old):
@@ -253,8 +275,9 @@ class Placing:
                 self.ledger.restamp(entry)
                 continue
             shared = inputs.record(entry, start, end, data)
-            if self.index and (at in self.scattered or len(own) > _MOST_RUNS):
-                entries = [shared | {"scattered": True}]
+            if at in self.scattered or (self.index and len(own) > _MOST_RUNS):
+                mixed = {} if self.index else {"mixed": mixed_file(self.writer, own)}
+                entries = [shared | {"scattered": True} | mixed]
             else:
                 firsts = (own[:, 0] - file.start).tolist()
                 entries = [
