@@ -134,7 +134,6 @@ def write_rows(
     arrays: dict[str, StoredArray],
     entry_bytes: list[int],
     offset: int = 0,
-    title: str = "project and write",
 ) -> dict[str, Any]:
     """Write the rows of `data` from row `offset` of each array, durably, and return the counts."""
     tile = rows_at_once(data, entry_bytes)
@@ -146,7 +145,9 @@ def write_rows(
     writer = _Writer(arrays, offset, tile, draft.space.lock.fence, on_cluster)
     checkpoints = DurableCheckpoints(draft, phase, arrays, offset)
     with using(checkpoints=checkpoints, passes=[]) as runtime:
-        written = reduce(data, partial(writer.write, produce), writer.merge, title=title)
+        written = reduce(
+            data, partial(writer.write, produce), writer.merge, title="project and write"
+        )
     current().passes.extend(runtime.passes)
     checkpoints.flush(written)
     # An append begins within the last chunk. That is rewritten with its old rows as they were.

@@ -164,6 +164,8 @@ def test_the_result_holds_each_row_once(ids, tmp_path, monkeypatch):
     monkeypatch.setattr(rows, "USUAL_CHUNK", 400)
     for module in (ties, id_index):
         monkeypatch.setattr(module, "BATCH_ROWS", 16)
+    for name, size in (("_GROUP_ROWS", 4), ("_CHUNK_ROWS", 16), ("_RUN_ROWS", 32)):
+        monkeypatch.setattr(id_index, name, size)
     save(PCA(3).fit(TRAINING), tmp_path / "model")
     machine = type("Nights", (Nights,), {"model": tmp_path / "model", "ids": staticmethod(ids)})
     search = settings(max_examples=int(os.environ.get("NIGHTS", 6)), stateful_step_count=20)

@@ -74,4 +74,4 @@ def are_in_order(timelines: list[Named]) -> bool:
 
 def _steps(rows: np.ndarray, origin: int, rows_in_a_step: float) -> np.ndarray:
     ends = ((rows[:, :1] - origin + rows[:, 2:] * [0, 1]) / rows_in_a_step).astype(np.int64)
-    return np.concatenate([np.empty(0, np.int64), *(np.arange(*pair) for pair in ends.tolist())])
+    return ties.expanded(*ends.T)[1]

@@ -233,8 +233,8 @@ def _hits_in(
     counts, pairs = np.where(widths > _WIDEST_WINDOW, _MOST_HITS + 1, 0), []
     widths[counts > 0] = 0
     for span in spans(len(heads), _HEADS_AT_ONCE):
-        runs = np.arange(span.start, span.stop).repeat(widths[span])
-        rows = order[low[runs] + np.arange(len(runs)) - runs.searchsorted(runs)]
+        runs, places = ties.expanded(low[span], low[span] + widths[span])
+        runs, rows = span.start + runs, order[places]
         is_hit = tolerance.marks_alike(marks[rows], heads[runs])
         counts += np.bincount(runs[is_hit], minlength=len(heads))
         pairs.append(np.column_stack([block.span.start + rows, runs])[is_hit])

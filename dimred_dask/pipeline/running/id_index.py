@@ -1,9 +1,9 @@
 """Find ids among those of a result, without reading its ids.
 
-An entry of the array `id_index` is the top 47 bits of an id's key, and the low 17 bits of the
-number of its group of 64 rows. Each batch of rows has its entries at the batch's own places,
-sorted. So the array only ever grows, an entry lies near enough to its group to tell the other bits,
-and a scan reads its first table in order.
+An entry of the array `id_index` is the top 46 bits of an id's key, and the low 18 bits of the
+number of its group of 256 rows. It lies near enough to that group to tell the other bits. Each
+batch of entries is added at the end, and each full run of 2²⁴ is sorted once, so that most of the
+index is searched and only its end is scanned.
 """
 
 from dataclasses import dataclass
@@ -13,21 +13,21 @@ from typing import Any
 import numpy as np
 
 from dimred_dask.engine.data.dataset import Block, Dataset
-from dimred_dask.engine.data.matrix import InMemory
+from dimred_dask.engine.execute.budget import BASELINE, reserve
 from dimred_dask.engine.execute.reduce import reduce, stream
 from dimred_dask.engine.runtime import Footprint, using
 from dimred_dask.numerics.blocks.tiles import spans
 from dimred_dask.pipeline.running.comparing import column_of, without_values
-from dimred_dask.pipeline.running.ties import BATCH_ROW_BYTES, BATCH_ROWS, rows_at
+from dimred_dask.pipeline.running.ties import BATCH_ROW_BYTES, BATCH_ROWS, expanded, rows_at
 from dimred_dask.pipeline.running.writing import NO_COPIES, Writer
 from dimred_dask.store.arrays import StoredArray, StoredMatrix, blank
 from dimred_dask.store.id_keys import id_keys
 from dimred_dask.store.result import ID_INDEX
-from dimred_dask.store.rows import write_rows
 
-_GROUP_ROWS, _GROUP_BITS = 64, 17
+_GROUP_ROWS, _GROUP_BITS = 256, 18
 _LOW = np.uint64((1 << _GROUP_BITS) - 1)
-_CHUNK_ROWS = 1 << 17
+_CHUNK_ROWS, _RUN_ROWS = 1 << 17, 1 << 24
+MERGING_BYTES = 8 * _RUN_ROWS
 _REPEATS_COMPARED = 1000
 
 
@@ -87,19 +87,31 @@ class IdIndex:
         entries = np.arange(start, start + len(keys), dtype=np.uint64) // _GROUP_ROWS
         entries = entries & _LOW | keys & ~_LOW
         entries.sort()
-        self.entries = draft.add_rows(ID_INDEX, self.entries.with_length(start + len(keys)))
-        data, arrays = Dataset(InMemory(entries[:, None])), {ID_INDEX: self.entries}
-        with using(passes=[]):
-            write_rows(draft, f"index-{start}", data, _as_entries, arrays, [8], start, "index ids")
+        stop, first = start + len(keys), start - start % _CHUNK_ROWS
+        entries = np.r_[self.entries[first:start], entries]
+        self.entries = draft.add_rows(ID_INDEX, self.entries.with_length(stop))
+        self._write(first, entries)
+        for run in range(start // _RUN_ROWS, stop // _RUN_ROWS):
+            reserve(BASELINE + MERGING_BYTES)
+            self.entries = draft.rewritable(self.entries)
+            (entries := self.entries[run * _RUN_ROWS : (run + 1) * _RUN_ROWS]).sort()
+            self._write(run * _RUN_ROWS, entries)
+
+    def _write(self, first: int, entries: np.ndarray) -> None:
+        """Without checkpoints, since sorting a run rewrites the chunks that one would vouch for."""
+        for span in spans(len(entries), _CHUNK_ROWS):
+            self.writer.draft.space.lock.fence.check()
+            self.entries.write_chunk((first + span.start) // _CHUNK_ROWS, entries[span], True)
 
     def _stored(self, ordered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The stored rows that have one of these keys, in order, and their keys."""
-        tables = np.zeros((2, 1 << max(16, min(24, len(ordered).bit_length() + 4))), bool)
-        for number, table in enumerate(tables):
-            table[_slots(ordered, tables, number)] = True
-        each = partial(_scan, tables, ordered & ~_LOW)
+        table = np.zeros(1 << max(16, min(24, len(ordered).bit_length() + 4)), bool)
+        table[_slots(ordered, table)] = True
+        each = partial(_groups, table, ordered & ~_LOW, len(self.entries) // _RUN_ROWS * _RUN_ROWS)
         with using(footprint=Footprint(held=BATCH_ROW_BYTES * len(ordered)), checkpoints=None):
-            found = reduce(Dataset(StoredMatrix(self.entries)), each, title="look up ids")
+            found = reduce(
+                Dataset(StoredMatrix(self.entries), block_bytes=1), each, title="look up ids"
+            )
         groups, rows, keys = np.unique(np.concatenate(found)), [found[0][:0]], [ordered[:0]]
         for span in spans(len(groups), _CHUNK_ROWS // _GROUP_ROWS):
             near = (groups[span, None] * _GROUP_ROWS + np.arange(_GROUP_ROWS)).ravel()
@@ -110,23 +122,27 @@ class IdIndex:
         return np.concatenate(rows), np.concatenate(keys)
 
 
-def _scan(tables: np.ndarray, wanted: np.ndarray, block: Block) -> list[np.ndarray]:
-    """The groups that may hold a wanted key. Each table passes about one other entry in 16."""
+def _groups(
+    table: np.ndarray, wanted: np.ndarray, sorted_rows: int, block: Block
+) -> list[np.ndarray]:
+    """The groups that may hold a wanted key."""
     entries = block.values[:, 0]
-    places = np.flatnonzero(tables[0].take(_slots(entries, tables, 0), mode="wrap"))
-    places = places[tables[1].take(_slots(entries.take(places), tables, 1), mode="wrap")]
-    places = places[_among(wanted, entries[places] & ~_LOW)]
+    if block.span.stop <= sorted_rows:
+        ends = wanted.searchsorted([entries[0] & ~_LOW, entries[-1] | _LOW])
+        low = entries.searchsorted(tops := wanted[slice(*ends)])
+        tops = np.unique(tops[entries.take(low, mode="clip") & ~_LOW == tops])
+        low, high = entries.searchsorted(tops), entries.searchsorted(tops | _LOW, "right")
+        places = expanded(low, high)[1]
+    else:  # the table passes about one other entry in 16
+        places = np.flatnonzero(table.take(_slots(entries, table)))
+        places = places[_among(wanted, entries[places] & ~_LOW)]
     low, near = (entries[places] & _LOW).view(np.int64), (block.span.start + places) // _GROUP_ROWS
     half = 1 << _GROUP_BITS - 1
     return [np.unique(near + (low - near + half) % (2 * half) - half)]
 
 
-def _slots(keys: np.ndarray, tables: np.ndarray, number: int) -> np.ndarray:
-    """The top bits for the first table, and the lowest that an entry keeps for the second."""
-    size = tables.shape[1]
-    if number:
-        return np.asarray((keys >> _GROUP_BITS) & (size - 1)).view(np.int64)
-    return np.asarray(keys >> (65 - size.bit_length())).view(np.int64)
+def _slots(keys: np.ndarray, table: np.ndarray) -> np.ndarray:
+    return np.asarray(keys >> (65 - len(table).bit_length())).view(np.int64)
 
 
 def _among(ordered: np.ndarray, keys: np.ndarray) -> np.ndarray:
@@ -144,7 +160,3 @@ def _keys_of(dtype: np.dtype, block: Block) -> tuple[np.ndarray, tuple[Any, Any]
 
 def _blank_key(dtype: np.dtype) -> np.uint64:
     return np.uint64(id_keys(np.array([blank(dtype)], dtype))[0])
-
-
-def _as_entries(block: Block, tile: slice) -> tuple[dict[str, np.ndarray], dict[str, int]]:
-    return {ID_INDEX: block.values[tile, 0]}, {}

@@ -203,9 +203,10 @@ class Placing:
         if self.options.allows("repeated_samples"):
             return found[:0]
         raise InputError(
-            f"The rows of {self.writer.draft.space.output} from {among[0, 0]:,} on come again in another order, among "
-            f"{rest[:, 2].sum():,} rows of new files. Without input.ids, up to {ties.BATCH_ROWS:,} "
-            "can be matched. Leave those files out, or keep the order when you rewrite them."
+            f"The rows of {self.writer.draft.space.output} from {among[0, 0]:,} on come again in "
+            f"another order, among {rest[:, 2].sum():,} rows of new files. Without input.ids, up "
+            f"to {ties.BATCH_ROWS:,} can be matched. Leave those files out, or write them again "
+            "in the old order."
         )
 
     def _sought(self, rewritten: dict[int, Any], only_moved: bool) -> list[SourceRecord]:

@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from dimred_dask.pipeline.running.ties import expanded
 from dimred_dask.store.draft import Draft
 from dimred_dask.store.result import SUPERSEDED, Result
 
@@ -35,8 +36,7 @@ class Superseded:
     def versions(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For each earlier version of one of `rows`: which row it is of, and its marks."""
         low, high = (self.rows.searchsorted(rows, side, self._order) for side in ("left", "right"))
-        which = np.arange(len(rows)).repeat(high - low)
-        places = low[which] + np.arange(len(which)) - which.searchsorted(which)
+        which, places = expanded(low, high)
         return which, self.marks[self._order[places]]
 
     @cached_property

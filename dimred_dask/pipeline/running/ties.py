@@ -64,6 +64,12 @@ def batches(ties: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         yield here + (rows := np.arange(start, stop)), there + rows
 
 
+def expanded(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each number from a `low` up to its `high`: which pair it belongs to, and the number."""
+    which = np.arange(len(low)).repeat(sizes := high - low)
+    return which, (high - np.cumsum(sizes))[which] + np.arange(len(which))
+
+
 def rows_of(data: Dataset, ties: np.ndarray) -> Dataset:
     """The input's rows in `ties`."""
     if ties[:, 2].sum() == data.shape[0]:
