@@ -4,6 +4,7 @@ import json
 import math
 import os
 import pickle
+import re
 import shutil
 import signal
 import subprocess
@@ -12,11 +13,13 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 _HERE = Path(__file__).parent
 _SHORT_SECONDS = 15.0
+_IMPORT = re.compile(r"^import time: *(\d*).*\n", re.MULTILINE)
 BUDGET = 1_000_000_000
 
 
@@ -29,6 +32,8 @@ class Run:
     score: float = math.nan
     value: Any = None
     trouble: str = ""
+    imports: float = math.nan
+    """The seconds of `seconds` that importing took."""
 
 
 @dataclass
@@ -47,13 +52,13 @@ class Bench:
 
     def cached(self, name: str, make: Callable[[Path], Any]) -> Path:
         """A folder that `make` fills on first use. The name must tell all that it depends on."""
-        folder, partial = self.data / name, self.data / f"{name}.partial"
+        folder, unfinished = self.data / name, self.data / f"{name}.partial"
         if not folder.exists():
             print(f"making {name}", file=sys.stderr)
-            shutil.rmtree(partial, ignore_errors=True)
-            partial.mkdir(parents=True)
-            make(partial)
-            partial.rename(folder)
+            shutil.rmtree(unfinished, ignore_errors=True)
+            unfinished.mkdir(parents=True)
+            make(unfinished)
+            unfinished.rename(folder)
         return folder
 
     def job(
@@ -61,16 +66,20 @@ class Bench:
         config: dict[str, Any],
         read: Callable[[Any], Any] | None = None,
         verb: str = "run",
+        commit: str | None = None,
     ) -> Run:
         """`dimred run` with a 1 GB budget, unless the config has another, and a fresh output.
 
         Its value is `read(the result's Zarr group)`; by default what the last step learnt.
+        With `commit`, it is that version of the package that runs.
         """
 
         def command(folder: Path) -> list[str]:
             whole = completed(config, folder / "result.zarr")
             (folder / "job.yaml").write_text(json.dumps(whole, default=str))
-            return ["-m", "dimred_dask", verb, str(folder / "job.yaml")]
+            # Python looks for packages in the folder that it is given to run.
+            program = [str(self.cached(commit, partial(_export, commit)))] if commit else []
+            return [*(program or ["-m", "dimred_dask"]), verb, str(folder / "job.yaml")]
 
         def value(folder: Path) -> Any:
             import zarr
@@ -114,8 +123,8 @@ class Bench:
     ) -> Iterator["Table"]:
         """A case. `inputs` go into the page cache; `judge` turns a value into `measure`."""
         print(f"\n### {title}\n")
-        print(f"| contender | time | peak memory |{f' {measure} |' * bool(judge)}")
-        print(f"| --- | ---: | ---: |{' ---: |' * bool(judge)}", flush=True)
+        print(f"| contender | time | after imports | peak memory |{f' {measure} |' * bool(judge)}")
+        print(f"| --- | ---: | ---: | ---: |{' ---: |' * bool(judge)}", flush=True)
         table = Table(replace(self, inputs=inputs), judge)
         yield table
         print("", *table.lines, sep="\n", flush=True)
@@ -158,9 +167,10 @@ class Table:
 
     def _row(self, name: str, run: Run) -> Run:
         if run.trouble:
-            print(f"| {name} | {run.trouble} | |{' |' * bool(self.judge)}", flush=True)
+            print(f"| {name} | {run.trouble} | | |{' |' * bool(self.judge)}", flush=True)
             return run
-        row = f"| {name} | {run.seconds:.2f} s | {run.peak / 1e9:.2f} GB |"
+        times = f"{run.seconds:.2f} s | {run.seconds - run.imports:.2f} s"
+        row = f"| {name} | {times} | {run.peak / 1e9:.2f} GB |"
         if self.judge:
             run = replace(run, score=float(self.judge(run.value)))
             row += f" {run.score:.3g} |"
@@ -189,7 +199,7 @@ def _measure(arguments: list[str], folder: Path, limit: float) -> Run:
     os.sync()  # or this contender would share the disk with the last one's output
     meter = [sys.executable, "-S", str(_HERE / "meter.py"), str(folder / "meter")]
     with (folder / "log").open("w") as log:
-        command = [*meter, sys.executable, *arguments]
+        command = [*meter, sys.executable, "-X", "importtime", *arguments]
         process = subprocess.Popen(
             command, cwd=_HERE.parent, stdout=log, stderr=log, process_group=0
         )
@@ -202,12 +212,19 @@ def _measure(arguments: list[str], folder: Path, limit: float) -> Run:
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()
     seconds, peak, status = map(float, (folder / "meter").read_text().split())
+    said = (folder / "log").read_text(errors="replace")
     if status:
-        said = (folder / "log").read_text(errors="replace").strip()
+        said = _IMPORT.sub("", said).strip()
         print(said[-2000:], file=sys.stderr)
         last_line = said.rpartition("\n")[2][:80].replace("|", "/")
         return Run(trouble=f"failed with status {status:g}: {last_line}")
-    return Run(seconds, peak)
+    return Run(seconds, peak, imports=sum(int(one or 0) for one in _IMPORT.findall(said)) / 1e6)
+
+
+def _export(commit: str, folder: Path) -> None:
+    archive = subprocess.check_output(["git", "archive", commit, "dimred_dask"], cwd=_HERE.parent)
+    subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
+    shutil.copy(folder / "dimred_dask" / "__main__.py", folder)
 
 
 def _last_step(result: Any) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from dimred_dask.engine.resources import usable_cores
 from dimred_dask.numerics.summaries.products import gram
 
 
-def note_distance(table: Table, ours: Run, source: Path, operations: float) -> None:
+def note_distance(table: Table, ours: Run, source: Path, operations: float, at_most: float) -> None:
     """`source` is a zstd Zarr array, and `operations` are those of float32 matrix products."""
     probe = table.bench.call(_probe, source)
     if probe.trouble:
@@ -26,7 +26,7 @@ def note_distance(table: Table, ours: Run, source: Path, operations: float) -> N
         f"The limit is {limit:.2f} s: decoding twice, {2 * decoding:.2f} s, and "
         f"{operations / 1e9:,.0f} GFLOP at {speed / 1e9:.0f} GFLOP/s."
     )
-    table.target("Times the limit", ours.seconds / limit, at_most=1.25)
+    table.target("Times the limit", ours.seconds / limit, at_most=at_most)
 
 
 def _probe(_: Path, source: Path) -> tuple[float, float]:

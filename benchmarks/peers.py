@@ -9,20 +9,55 @@ from typing import Any
 import numpy as np
 
 Model = dict[str, Any]
+_CHUNK_CELLS = 1 << 19
 
 
 def dask_by_hand(output: Path, source: Path, k: int) -> Model:
     x = _lazy(source)
     scores, variances = pca_by_hand(x if x.dtype.itemsize >= 4 else x.astype(np.float32), k)
-    scores.rechunk({1: -1}).to_zarr(output)
+    write(output, scores)
     return {"explained_variance": variances}
 
 
 def pca_by_hand(x: Any, k: int) -> tuple[Any, np.ndarray]:
-    """The lazy scores of a Dask array, and their variances."""
-    centred = x - x.mean(axis=0).compute()
-    spectrum, vectors = np.linalg.eigh((centred.T @ centred).compute().astype(np.float64))
-    return centred @ vectors[:, ::-1][:, :k].astype(x.dtype), spectrum[::-1][:k] / (len(x) - 1)
+    """The lazy scores of a Dask array, and their variances. The fit reads it once."""
+    import dask
+
+    x = x.rechunk({1: -1})
+    parts = [dask.delayed(_scatter)(block) for block in x.to_delayed().ravel()]
+    while len(parts) > 1:
+        pairs = zip(parts[::2], parts[1::2], strict=False)
+        parts = [dask.delayed(_merged)(*pair) for pair in pairs] + parts[len(parts) // 2 * 2 :]
+    rows, mean, scatter = parts[0].compute()
+    spectrum, vectors = _top_of(scatter, k)
+    axes, offsets = vectors.astype(x.dtype), (mean @ vectors).astype(x.dtype)
+    layout = {"chunks": (x.chunks[0], (len(spectrum),)), "dtype": x.dtype}
+    scores = x.map_blocks(lambda block: block @ axes - offsets, **layout)
+    return scores, spectrum / (rows - 1)
+
+
+def _scatter(block: np.ndarray) -> tuple[int, np.ndarray, np.ndarray]:
+    mean = block.mean(axis=0)
+    centred = block - mean
+    return len(block), mean.astype(np.float64), centred.T @ centred
+
+
+def _merged(left: Any, right: Any) -> tuple[int, np.ndarray, np.ndarray]:
+    rows, apart = left[0] + right[0], right[1] - left[1]
+    between = (apart * (left[0] * right[0] / rows) ** 0.5).astype(left[2].dtype)
+    scatter = left[2] + right[2]
+    scatter += np.outer(between, between)
+    return rows, left[1] + apart * right[0] / rows, scatter
+
+
+def _top_of(scatter: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    if len(scatter) > 1500 and 20 * k < len(scatter):
+        from scipy.sparse.linalg import eigsh
+
+        spectrum, vectors = eigsh(scatter, k, v0=scatter.diagonal(), tol=1e-6)
+    else:
+        spectrum, vectors = np.linalg.eigh(scatter.astype(np.float64))
+    return spectrum[::-1][:k], vectors[:, ::-1][:, :k]
 
 
 def dask_ml(output: Path, source: Path, k: int, **options: Any) -> Model:
@@ -33,7 +68,7 @@ def dask_ml(output: Path, source: Path, k: int, **options: Any) -> Model:
         x = x.rechunk({1: -1})  # its QR takes whole rows
     pca = PCA(k, random_state=0, **options).fit(x)
     # As its own `transform` does, which raises when the randomized solver is named.
-    ((x - pca.mean_) @ pca.components_.T).rechunk({1: -1}).to_zarr(output)
+    write(output, (x - pca.mean_) @ pca.components_.T)
     return {"explained_variance": pca.explained_variance_}
 
 
@@ -89,12 +124,18 @@ def whole(source: Path) -> np.ndarray:
 
 
 def write(output: Path, scores: Any) -> None:
+    """In our own layout: whole rows, uncompressed."""
     import zarr
 
-    if hasattr(scores, "to_zarr"):
-        scores.to_zarr(output)
+    if is_lazy := hasattr(scores, "to_zarr"):
+        scores = scores.rechunk({1: -1})
+    rows = scores.chunksize[0] if is_lazy else _CHUNK_CELLS // scores.shape[1]
+    layout = {"shape": scores.shape, "chunks": (rows, scores.shape[1]), "dtype": scores.dtype}
+    array = zarr.create_array(output, **layout, compressors=None)
+    if is_lazy:
+        scores.rechunk({0: rows}).store(array, lock=False)
     else:
-        zarr.create_array(output, data=np.asarray(scores))
+        array[...] = np.asarray(scores)
 
 
 def one_blas_thread() -> None:

@@ -1,10 +1,15 @@
 """Float64 references that share no code with the package, and data to try it on."""
 
+import os
+
 import dask.array as da
 import numpy as np
 from hypothesis import strategies as st
 from scipy import linalg, sparse
 from sklearn.metrics.pairwise import pairwise_kernels
+
+EXAMPLES = int(os.environ.get("DIMRED_EXAMPLES", 1))
+"""The tests of accuracy take so many times their usual examples."""
 
 
 def centred(rows, standardize=False):

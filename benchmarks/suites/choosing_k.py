@@ -10,7 +10,8 @@ def run(bench: Bench) -> None:
     for method, rows, columns in (("pca", 1_000_000, COLUMNS), ("kernel_pca", 500_000, 64)):
         shape = bench.scaled(rows, CHUNK_ROWS), columns
         path = labelled(bench, shape, 10)
-        job = config(path, method, n_components=CANDIDATES[-1])
+        fixed = {"n_landmarks": 1024} if method == "kernel_pca" else {}
+        job = config(path, method, n_components=CANDIDATES[-1], **fixed)
         with bench.table("`{}` of {:,} × {} float32".format(method, *shape), path) as table:
             plain = table.job(f"k = {CANDIDATES[-1]}", job)
             for learner in ("lda", "ridge"):

@@ -36,7 +36,7 @@ def kernel(bench: Bench) -> None:
         table.call("the same, whitened only at the end (unsafe)", plain_torch, whole, False)
         config = job(tenth, steps, CUDA | {"device": "cpu"})
         cpu = table.job("dimred_dask, CPU, a tenth of the rows", config, read=timed)
-        table.faster("PyTorch", ours, [torch], at_least=2)
+        table.faster("PyTorch", ours, [torch], at_least=5)
         # Only the passes grow with the rows; choosing landmarks and solving do not.
         in_passes = sum(one["seconds"] for one in cpu.value["passes"]) if cpu.value else math.nan
         all_rows = Run(seconds=cpu.seconds + 9 * in_passes)

@@ -1,23 +1,23 @@
-"""Nyström kernel PCA, against scikit-learn with everything in memory."""
+"""Nyström kernel PCA, against the full scatter of version 0.2.0, and scikit-learn in memory."""
 
 from functools import partial
 from typing import Any
 
 from benchmarks import peers
 from benchmarks.harness import Bench
-from benchmarks.inputs import Input, decaying, nystroem_error
-from benchmarks.limit import note_distance
+from benchmarks.inputs import Input, decaying, eigenvalue_error, nystroem_error
 
 K, COLUMNS, LANDMARKS, CHUNK_ROWS = 16, 64, 1024, 20_000
 GAMMA = 0.2  # one over the rows' total variance
+FULL_SCATTER = "6ef2423"
 
 
 def main_input(bench: Bench) -> Input:
     return decaying(bench, (bench.scaled(1_000_000, CHUNK_ROWS), COLUMNS), (CHUNK_ROWS, COLUMNS))
 
 
-def config(data: Input) -> dict[str, Any]:
-    step = {"method": "kernel_pca", "n_components": K, "n_landmarks": LANDMARKS, "gamma": GAMMA}
+def config(data: Input, landmarks: int = LANDMARKS) -> dict[str, Any]:
+    step = {"method": "kernel_pca", "n_components": K, "n_landmarks": landmarks, "gamma": GAMMA}
     return {"input": {"path": data.path}, "steps": [step]}
 
 
@@ -30,17 +30,20 @@ def run(bench: Bench) -> None:
         judge=partial(nystroem_error, peers.whole(data.path)),
     ) as table:
         ours = table.job("**dimred_dask**", config(data))
-        peer = table.call(
-            "scikit-learn `Nystroem` + `PCA`, in RAM",
-            peers.nystroem,
-            data.path,
-            K,
-            LANDMARKS,
-            GAMMA,
-        )
+        earlier = table.job("version 0.2.0", config(data), commit=FULL_SCATTER)
+        name = "scikit-learn `Nystroem` + `PCA`, in RAM"
+        peer = table.call(name, peers.nystroem, data.path, K, LANDMARKS, GAMMA)
+        table.faster("version 0.2.0", ours, [earlier], at_least=1.7)
         table.faster("scikit-learn", ours, [peer], at_least=3)
         table.target("Eigenvalue error", ours.score, at_most=1e-4)
         table.within_budget(ours)
-        # The kernel in each pass, its scatter, and the projection. The exponentials are left out.
-        operations = data.shape[0] * LANDMARKS * (4 * COLUMNS + LANDMARKS + 2 * K)
-        note_distance(table, ours, data.path, operations)
+    with bench.table(f"{data}, 4,096 landmarks, k = {K}, in 2 GB", data.path) as table:
+        table.bench.limit *= 3
+        larger = config(data, 4096) | {"compute": {"memory": "2GB"}}
+        ours = table.job("**dimred_dask**", larger)
+        earlier = table.job("version 0.2.0", larger, commit=FULL_SCATTER)
+        table.faster("version 0.2.0", ours, [earlier], at_least=5)
+        if ours.value and earlier.value:  # both pick the same landmarks
+            error = eigenvalue_error(ours.value["eigenvalues"], earlier.value["eigenvalues"])
+            table.target("Eigenvalue error against it", error, at_most=1e-4)
+        table.target("Peak memory, GB", ours.peak / 1e9, at_most=2)

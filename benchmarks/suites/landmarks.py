@@ -35,6 +35,7 @@ def rare_clusters(rows: int) -> Case:
 
 
 def run(bench: Bench) -> None:
+    _judge_the_default(bench)
     rows = max(1000, bench.scaled(8000))
     for case in (fashion, swiss_roll, rare_clusters):
         folder = bench.cached(f"{case.__name__}-{rows}", partial(_make, case, rows))
@@ -52,11 +53,32 @@ def run(bench: Bench) -> None:
                     table.target("Times closer", peer.score / ours.score, at_least=10)
 
 
-def _make(case: Callable[[int], Case], rows: int, folder: Path) -> None:
+def _judge_the_default(bench: Bench) -> None:
+    rows = max(1000, bench.scaled(12_000))
+    folder = bench.cached(f"fashion-{rows}-k16", partial(_make, fashion, rows, count=16))
+    title = f"fashion, {rows:,} rows, k = 16"
+    with bench.table(title, measure="eigenvalue error", judge=lambda found: found[0]) as table:
+        ours = table.call("**dimred_dask**, `auto`", _default_error, folder, "auto")
+        table.call("1,024 landmarks", _default_error, folder, 1024)
+        if ours.value:
+            table.note("`auto` took {:,} landmarks, and estimated {:.2g}".format(*ours.value[1:]))
+        table.target("Eigenvalue error", ours.score, at_most=0.01)
+
+
+def _default_error(_: Path, folder: Path, landmarks: int | str) -> tuple[float, int, float]:
+    from dimred_dask import KernelPCA
+
+    case = np.load(folder / "case.npz")
+    model = KernelPCA(16, n_landmarks=landmarks).fit(case["values"])
+    error = eigenvalue_error(model.explained_variance_, case["variances"])
+    return error, len(model.landmarks_), model.eigenvalue_error_
+
+
+def _make(case: Callable[[int], Case], rows: int, folder: Path, count: int = K) -> None:
     from sklearn.decomposition import KernelPCA
 
     values, gamma = case(rows)
-    exact = KernelPCA(K, kernel="rbf", gamma=gamma, eigen_solver="arpack", random_state=0)
+    exact = KernelPCA(count, kernel="rbf", gamma=gamma, eigen_solver="arpack", random_state=0)
     variances = exact.fit(values).eigenvalues_ / (rows - 1)
     np.savez(folder / "case.npz", values=values, gamma=gamma, variances=variances)
 

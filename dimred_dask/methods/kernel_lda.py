@@ -17,7 +17,7 @@ from dimred_dask.methods.parameters import Components, Positive
 from dimred_dask.methods.solvers.discriminant import check_classes, summarise_classes
 from dimred_dask.numerics.blocks.arrays import Array, to_host
 from dimred_dask.numerics.kernel.kernels import Kernel, KernelFeatures
-from dimred_dask.numerics.kernel.nystrom import Whitened, inverse_of_lower, whitener
+from dimred_dask.numerics.kernel.nystrom import Whitened, inverse_cholesky, whitener
 from dimred_dask.numerics.linalg.discriminants import fisher_through, held_out_covariance
 from dimred_dask.numerics.linalg.eigen import signs, top_eigenpairs
 from dimred_dask.numerics.summaries.classes import ClassMoments
@@ -159,7 +159,7 @@ class KernelLDA(Discriminant, KernelMethod):
             raise self.flat_kernel()
         ridge, width = self.regularization * spread, len(summary.within)
         try:
-            inverse = inverse_of_lower(np.linalg.cholesky(summary.within + ridge * np.eye(width)))
+            inverse = inverse_cholesky(summary.within + ridge * np.eye(width))
             found = fisher_through(summary, inverse.T)
         except np.linalg.LinAlgError:
             raise InputError(

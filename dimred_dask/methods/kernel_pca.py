@@ -10,7 +10,7 @@ import numpy as np
 from dimred_dask.engine.data.dataset import Dataset
 from dimred_dask.engine.execute.budget import peak_bytes
 from dimred_dask.engine.execute.device import may_use_float32, offloaded, to_device
-from dimred_dask.engine.passes.sampling import Sample
+from dimred_dask.engine.passes.sampling import Sample, sample
 from dimred_dask.engine.runtime import Footprint, notice
 from dimred_dask.errors import InputError
 from dimred_dask.methods.base import Plan, are_kept
@@ -29,7 +29,7 @@ from dimred_dask.methods.solvers.operators.base import SAMPLE_BYTES
 from dimred_dask.methods.solvers.operators.kernel import KernelOperator, block_size, sample_rows
 from dimred_dask.methods.solvers.preimage import automatic_alpha, fit_preimage
 from dimred_dask.numerics.blocks.arrays import Array, beside, score_dtype, to_host
-from dimred_dask.numerics.kernel.held_out import HeldOut
+from dimred_dask.numerics.kernel.held_out import HeldOut, mean_missed
 from dimred_dask.numerics.kernel.kernels import Kernel, KernelFeatures, is_indefinite
 from dimred_dask.numerics.kernel.nystrom import (
     CUTOFF,
@@ -147,8 +147,10 @@ class KernelPCA(KernelMethod):
                 data, count, Footprint(solve=32 * count**2 * (4 * kept > count))
             )
         elif self._is_thin(count):
-            sample = min(SAMPLE_BYTES, 8 * count * self.sample_size(data))
-            searching = krylov.search_footprint(count, block_size(kept), sample)
+            tiles = min(SAMPLE_BYTES, 8 * count * self.sample_size(data))
+            searching = krylov.search_footprint(
+                count, block_size(kept, count), tiles + 4 * count**2
+            )
             footprint = self.kernel_footprint(data, count, searching)
         else:
             footprint = self.scatter_footprint(data, count, kept)
@@ -171,7 +173,7 @@ class KernelPCA(KernelMethod):
         """Whether thin passes cost less than the scatter of so many landmarks."""
         if self.solver == "covariance" or not self._has_few_definite_axes():
             return False
-        return self.solver == "krylov" or landmarks >= 10 * block_size(int(self.n_components))
+        return self.solver == "krylov" or landmarks >= 10 * block_size(int(self.n_components), 0)
 
     def _has_few_definite_axes(self) -> bool:
         is_counted = isinstance(self.n_components, int | np.integer)
@@ -179,8 +181,8 @@ class KernelPCA(KernelMethod):
 
     def _learn(self, data: Dataset, plan: Plan) -> None:
         wanted = self.checked_parameters().n_components
-        drawn = self.choose_landmarks(data)
-        whitening, missed = self._enough_landmarks(data, drawn)
+        drawn = self.adopt_sample(data, sample(data, self.sample_size(data), self.random_state))
+        whitening, chosen = self._enough_landmarks(data, drawn)
         pilot = drawn.values[:PILOT_ROWS]
         if whitening is None:
             among, count = self.among_landmarks(), wanted if isinstance(wanted, int) else None
@@ -188,7 +190,7 @@ class KernelPCA(KernelMethod):
             axes, self.precision_ = exact_axes(among, weights, count), "exact"
             trace = float(np.average(to_host(among.diagonal()), weights=weights)) * self.n_samples_
         elif self._is_thin(whitening.shape[1]):
-            axes, trace = self._by_thin_passes(data, plan, drawn, whitening, missed)
+            axes, trace = self._by_thin_passes(data, plan, drawn, whitening, chosen)
         else:
             problem = KernelProblem(self.kernel_features(), whitening, wanted)
             axes, trace, self.precision_ = problem.solve(data, pilot)
@@ -205,41 +207,45 @@ class KernelPCA(KernelMethod):
         if self.fit_inverse_transform:
             self._learn_preimages(data, pilot)
 
-    def _enough_landmarks(self, data: Dataset, drawn: Sample) -> tuple[Array, float]:
-        """Their whitener, or None if every row is one; and what they miss of k(x, x) on average."""
+    def _enough_landmarks(self, data: Dataset, drawn: Sample) -> tuple[Array, np.ndarray]:
+        """Their whitener, or None if every row is one; and their places in the sample."""
         counts, tail = self.landmark_counts(data), slice(-affordable(data, _HELD_OUT), None)
         wanted = int(self.n_components) if isinstance(self.n_components, int | np.integer) else 1
         weights = None if drawn.weights is None else drawn.weights[tail]
-        held_out = HeldOut(
-            self.kernel_, to_device(drawn.values[tail]), weights, self.n_samples_, wanted
-        )
+        rows = to_device(drawn.values[tail])
+        held_out = HeldOut(self.kernel_, rows, weights, self.n_samples_, wanted)
         while True:
-            count, self.eigenvalue_error_ = counts.pop(0), None
+            chosen = self.pick_landmarks(data, drawn, count := counts.pop(0))
             if self.is_exact(drawn, count):
-                self.eigenvalue_error_ = 0.0
-                return None, 0.0
+                self.eigenvalue_error_: float | None = 0.0
+                return None, chosen
             whitening = whitener(self.among_landmarks(), self.kernel_.is_indefinite, wanted)
             if not whitening.shape[1]:
                 raise self.flat_kernel()
-            if not self._adds_landmarks() and not self._is_thin(whitening.shape[1]):
-                return whitening, 0.0
-            missed = held_out.missed(self.kernel_features(), whitening)
-            if self._adds_landmarks():
-                error = held_out.eigenvalue_error(self.kernel_features(), whitening, missed)
-                self.eigenvalue_error_ = error
-            if not counts or error <= _AUTO_ERROR:
-                return whitening, float(np.average(missed, weights=weights))
+            if not self._adds_landmarks():
+                self.eigenvalue_error_ = None
+                return whitening, chosen
+            self.eigenvalue_error_ = held_out.eigenvalue_error(self.kernel_features(), whitening)
+            if not counts or self.eigenvalue_error_ <= _AUTO_ERROR:
+                return whitening, chosen
             del whitening
-            if error > _BEYOND_A_DOUBLING:
-                counts = counts[-1:]
-            self.pick_landmarks(data, drawn, counts[0])
+            counts = counts[-1:] if self.eigenvalue_error_ > _BEYOND_A_DOUBLING else counts
+
+    def _missed_trace(self, drawn: Sample, whitening: Array, chosen: np.ndarray) -> float:
+        """An estimate of what the landmarks miss of the sum of k(x, x). They miss none of theirs."""
+        others = np.delete(np.arange(len(drawn.rows)), chosen)[::-1]
+        weights = np.ones(len(drawn.rows)) if drawn.weights is None else drawn.weights
+        rows = to_device(drawn.values[others])
+        each = mean_missed(self.kernel_features(), whitening, rows, weights[others])
+        return each * (self.n_samples_ - weights[chosen].sum())
 
     def _by_thin_passes(
-        self, data: Dataset, plan: Plan, drawn: Sample, whitening: Array, missed: float
+        self, data: Dataset, plan: Plan, drawn: Sample, whitening: Array, chosen: np.ndarray
     ) -> tuple[KernelAxes, float]:
+        missed = self._missed_trace(drawn, whitening, chosen)
         size, random = whitening.shape[1], np.random.default_rng(self.random_state)
         count = min(int(self.n_components), size)
-        start = random.standard_normal((size, min(size, block_size(count))))
+        start = random.standard_normal((size, min(size, block_size(count, size))))
         operator = KernelOperator(
             data, self.kernel_features(), whitening, drawn, start, count, missed
         )

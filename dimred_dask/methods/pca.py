@@ -182,6 +182,9 @@ class PCA(ScaledMethod):
                 rows = projection_rows(values, self.n_components_)
                 errors += by_tiles(self._residual_tile, values, rows)
             found["reconstruction_error"] = errors.astype(found["scores"].dtype)
+        if "squared_length" in include:
+            rows = projection_rows(values, 1)
+            found["squared_length"] = by_tiles(self._squared_lengths, values, rows)
         return found
 
     def score_check(self) -> ScoreCheck:
@@ -201,10 +204,15 @@ class PCA(ScaledMethod):
         volume += left * np.log(2 * np.pi * noise) if left else 0
         return (-(misfit.astype(np.float64) + volume) / 2)[:, None]
 
+    def _centred(self, values: Array) -> Centred:
+        factors, dtype = needed_factors(self.factors_), self._work_dtype(values)
+        return Centred.of(values, self.mean_, factors, dtype, self.mean_is_small_)
+
+    def _squared_lengths(self, values: Array) -> Array:
+        return self._centred(values).squared_norms()
+
     def _residual_tile(self, values: Array) -> Array:
-        factors = needed_factors(self.factors_)
-        dtype = self._work_dtype(values)
-        tile = Centred.of(values, self.mean_, factors, dtype, self.mean_is_small_)
+        tile = self._centred(values)
         scores = tile.times(self.components_.T)
         if is_sparse(values):
             lengths = tile.squared_norms()

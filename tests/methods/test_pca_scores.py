@@ -3,8 +3,6 @@
 `DIMRED_EXAMPLES=100` runs the grid with 100 times the examples.
 """
 
-import os
-
 import numpy as np
 import pytest
 from hypothesis import Phase, given, settings
@@ -13,7 +11,13 @@ from scipy import sparse
 
 from dimred_dask import ICA, LFA, MDS, PCA, InputError, SparsePCA
 from dimred_dask.methods.solvers import covariance
-from tests.oracles import assert_same_columns, assert_scores_promise, centred, with_spectrum
+from tests.oracles import (
+    EXAMPLES,
+    assert_same_columns,
+    assert_scores_promise,
+    centred,
+    with_spectrum,
+)
 
 SOLVERS = ["covariance", "gram", "krylov"]
 
@@ -61,7 +65,7 @@ def awkward_rows(draw):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array], ids=["dense", "sparse"])
 @pytest.mark.parametrize("solver", SOLVERS)
-@settings(max_examples=20 * int(os.environ.get("DIMRED_EXAMPLES", 1)), phases=[Phase.generate])
+@settings(max_examples=20 * EXAMPLES, phases=[Phase.generate])
 @given(awkward_rows(), st.sampled_from([1, 3, 5, 0.9, "all"]), st.booleans())
 def test_the_grid(solver, form, dtype, rows, wanted, standardize):
     rows = rows.astype(dtype)

@@ -132,10 +132,12 @@ class KernelMethod(Method):
         With no more rows than `n_landmarks`, they are all landmarks, in their order.
         """
         drawn = sample(data, self.sample_size(data), self.random_state)
-        return self.adopt_sample(data, drawn)
+        drawn = self.adopt_sample(data, drawn)
+        self.pick_landmarks(data, drawn, self.landmark_count(data))
+        return drawn
 
     def adopt_sample(self, data: Dataset, drawn: Sample | None) -> Sample:
-        """Set the kernel and the landmarks from these rows and their columns' moments alone."""
+        """Set the kernel from the moments of the sample's `columns`."""
         columns = scale_columns(
             drawn.columns if drawn else None, self.standardize, data.feature_weights, data.dtype
         )
@@ -157,15 +159,25 @@ class KernelMethod(Method):
         self.kernel_ = Kernel(
             self.kernel, self.gamma_, int(self.degree), float(self.coef0), centre, factors
         )
-        self.pick_landmarks(data, drawn, self.landmark_counts(data)[0])
         return drawn
 
-    def pick_landmarks(self, data: Dataset, drawn: Sample, count: int) -> None:
-        """Set `landmarks_` to at most `count` points, from the head of the sample."""
-        pool = drawn.values[: self.pool_size(data, count)]
-        self.landmarks_ = self._landmarks(
-            drawn, dense(pool) if _held_densely(data) else pool, count
-        )
+    def pick_landmarks(self, data: Dataset, drawn: Sample, count: int) -> np.ndarray:
+        """Set `landmarks_` to at most `count` points. Return the places of those in the sample."""
+        pool, chosen = drawn.values[: self.pool_size(data, count)], np.empty(0, np.intp)
+        pool = dense(pool) if _held_densely(data) else pool
+        if not isinstance(self.landmarks, str):
+            self.landmarks_: Array = np.array(dense(self.landmarks), dtype=np.float64)
+        elif self.landmarks == "kmeans" and not self.is_exact(drawn, count):
+            if is_sparse(pool):
+                raise InputError(
+                    f"kmeans landmarks take sparse data of up to {_WIDEST_DENSE:,} features. "
+                    "Use pivoted or uniform."
+                )
+            self.landmarks_ = choose.kmeans(self.kernel_, pool, count, self.random_state)
+        else:
+            chosen = self._chosen_rows(drawn, pool, count)
+            self.landmarks_ = pool[chosen[np.argsort(drawn.rows[chosen])]]
+        return chosen
 
     def is_exact(self, drawn: Sample, count: int) -> bool:
         return isinstance(self.landmarks, str) and drawn.population <= count
@@ -269,26 +281,16 @@ class KernelMethod(Method):
         scores -= beside(scores, self.offsets_, dtype)
         return scores
 
-    def _landmarks(self, drawn: Sample, values: Array, count: int) -> Array:
-        if not isinstance(self.landmarks, str):
-            return np.array(dense(self.landmarks), dtype=np.float64)
-        chosen = np.arange(min(count, len(drawn.rows)))
+    def _chosen_rows(self, drawn: Sample, pool: Array, count: int) -> np.ndarray:
+        head = np.arange(min(count, len(drawn.rows)))
         if self.is_exact(drawn, count) or self.landmarks == "uniform":
-            pass
-        elif self.landmarks == "kmeans":
-            if is_sparse(values):
-                raise InputError(
-                    f"kmeans landmarks take sparse data of up to {_WIDEST_DENSE:,} features. "
-                    "Use pivoted or uniform."
-                )
-            return choose.kmeans(self.kernel_, values, count, self.random_state)
-        elif self.kernel_.is_indefinite:
+            return head
+        if self.kernel_.is_indefinite:
             notice(f"This {self.kernel} kernel is indefinite, so its landmarks are uniform.")
-        else:
-            with np.errstate(over="ignore", invalid="ignore"):
-                pivots = choose.pivoted(self.kernel_, to_device(values), count, self.random_state)
-            chosen = pivots if len(pivots) else chosen
-        return values[chosen[np.argsort(drawn.rows[chosen])]]
+            return head
+        with np.errstate(over="ignore", invalid="ignore"):
+            pivots = choose.pivoted(self.kernel_, to_device(pool), count, self.random_state)
+        return pivots if len(pivots) else head
 
     def _searches(self) -> bool:
         return isinstance(self.landmarks, str) and self.landmarks != "uniform"

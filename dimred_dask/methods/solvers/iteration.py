@@ -43,8 +43,8 @@ class Iteration:
         """Iterate until done (True), or until the block, precision or pairs found change."""
         size, worst = self.operator.size - len(self.values), np.inf
         steps = ritz_pairs(self._multiply, self.start, self.vectors)
-        for step, (values, vectors, residuals) in enumerate(steps):
-            block, self.start = len(values), vectors
+        for step, (values, vectors, left) in enumerate(steps):
+            block, self.start, residuals = len(values), vectors, np.linalg.norm(left, axis=0)
             settled = step >= _SETTLED or (step + 1) * block >= size
             known = np.concatenate([self.values, values])
             wanted = self.operator.wanted(known) - len(self.values)

@@ -125,7 +125,7 @@ def _centred(matrix: Array, shares: Array = None) -> Array:
 def _inverse_factor(matrix: Array) -> Array | None:
     """The inverse of a Cholesky factor, at a fifth of the cost, if nothing is near the cut-off."""
     try:
-        inverse = inverse_of_lower(np.linalg.cholesky(matrix)).T
+        inverse = inverse_cholesky(matrix).T
     except np.linalg.LinAlgError:
         return None
     # The traces of K and of its inverse bound the two ends of the spectrum.
@@ -133,13 +133,14 @@ def _inverse_factor(matrix: Array) -> Array | None:
     return inverse if condition * CUTOFF < 1 else None
 
 
-def inverse_of_lower(lower: Array) -> Array:
-    """By halves, in matrix products, which NumPy and CuPy both have."""
-    half = len(lower) // 2
+def inverse_cholesky(matrix: Array) -> Array:
+    """L⁻¹, where LLᵀ = `matrix`. By halves, in matrix products, which NumPy and CuPy both have."""
+    half = len(matrix) // 2
     if half < 48:
-        return np.tril(np.linalg.inv(lower))
-    inverse = np.zeros_like(lower)
-    top = inverse[:half, :half] = inverse_of_lower(lower[:half, :half])
-    bottom = inverse[half:, half:] = inverse_of_lower(lower[half:, half:])
-    inverse[half:, :half] = -bottom @ (lower[half:, :half] @ top)
+        return np.tril(np.linalg.inv(np.linalg.cholesky(matrix)))
+    inverse = np.zeros_like(matrix)
+    top = inverse[:half, :half] = inverse_cholesky(matrix[:half, :half])
+    below = matrix[half:, :half] @ top.T
+    bottom = inverse[half:, half:] = inverse_cholesky(matrix[half:, half:] - below @ below.T)
+    inverse[half:, :half] = -bottom @ (below @ top)
     return inverse

@@ -2,14 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import islice
 
 import numpy as np
 
-from dimred_dask.numerics.linalg.eigen import new_directions, ritz_pairs
+from dimred_dask.numerics.linalg.eigen import new_directions
 
 Product = Callable[[np.ndarray], np.ndarray]
-_MOST_STEPS = 12
 _CLUSTER = 0.009
 """Eigenvalues closer than this share are a cluster, within which the scores may mix."""
 
@@ -36,26 +34,13 @@ class SampleScatter:
         return self._sum(vectors, signs - np.average(signs, 0, self.weights)) * unsampled**0.5
 
     def _sum(self, vectors: np.ndarray, factors: np.ndarray) -> np.ndarray:
-        inner = vectors if self.basis is None else self.basis @ vectors
+        basis = self.basis
+        inner = vectors if basis is None else basis @ vectors.astype(basis.dtype)
         total = np.zeros(inner.shape)
         for part, factor in zip(self.parts, factors, strict=True):
             total += factor * part(inner)
         total *= self.whole_weight / self.weights.sum()
-        return total if self.basis is None else self.basis.T @ total
-
-
-def leading_pairs(
-    multiply: Product, start: np.ndarray, count: int, residual: float, steps: int = _MOST_STEPS
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """A Ritz value, vector and residual norm for each column of `start`.
-
-    It stops once the first `count` residuals are this share of their values, or after `steps`.
-    """
-    for found in islice(ritz_pairs(multiply, start), steps):
-        values, _, residuals = found
-        if (residuals[:count] <= residual * values[:count]).all():
-            break
-    return found
+        return total if basis is None else (total.T.astype(basis.dtype) @ basis).T.astype(float)
 
 
 @dataclass(frozen=True)
@@ -72,9 +57,13 @@ class Corrected:
         inside = self.basis.T @ vectors
         outside = vectors - self.basis @ inside
         product = self.images @ inside + self.basis @ (self.images.T @ outside)
-        if np.abs(outside).max() > 1e-12:
+        if np.abs(outside).max() > 1e-10:
             product += self.outside(self.sample(outside))
         return product
+
+    def best_in_basis(self, count: int) -> np.ndarray:
+        """The top Ritz vectors."""
+        return self.basis @ np.linalg.eigh(self.basis.T @ self.images)[1][:, : -count - 1 : -1]
 
     def outside(self, vectors: np.ndarray) -> np.ndarray:
         """The part of `vectors` that is orthogonal to the basis."""

@@ -28,7 +28,8 @@ def top_eigenpairs(
         for values, vectors, residuals in islice(steps, size // (2 * start.shape[1])):
             wanted = values[:count]
             reachable = np.minimum(1e-14 * values[0], 1e-6 * wanted)
-            if (residuals[:count] <= np.maximum(residual * wanted, reachable)).all():
+            left = np.linalg.norm(residuals[:, :count], axis=0)
+            if (left <= np.maximum(residual * wanted, reachable)).all():
                 return wanted, beside(matrix, vectors[:, :count])
     if size <= _ALL_AT_ONCE or 4 * count > size or on_gpu(matrix):
         values, vectors = namespace(matrix).linalg.eigh(matrix)
@@ -49,12 +50,14 @@ def ritz_pairs(
     multiply: Callable[[np.ndarray], np.ndarray],
     start: np.ndarray,
     locked: np.ndarray | None = None,
+    active: int | None = None,
 ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     """Block Krylov iteration with thick restarts, which the caller stops.
 
-    After each product it yields as many Ritz values, vectors and residual norms as `start` has
+    After each product it yields as many Ritz values, vectors and residuals as `start` has
     columns. It searches only what is orthogonal to the `locked` columns, and ends only when its
-    basis fills that space, where the pairs are exact.
+    basis fills that space, where the pairs are exact. With `active`, the steps after the first
+    improve only so many pairs.
     """
     locked = start[:, :0] if locked is None else locked
     length, size = len(start), len(start) - locked.shape[1]
@@ -62,19 +65,22 @@ def ritz_pairs(
     capacity = min(size, basis_capacity(block))
     basis, images = (np.empty((length, capacity), order="F") for _ in range(2))
     used, fresh, rng = 0, new_directions(start[:, :block], locked), np.random.default_rng(0)
+    projected = np.zeros((capacity, capacity))  # its lower triangle
     while True:
         new = slice(used, used + fresh.shape[1])
         basis[:, new], images[:, new], used = fresh, deflated(multiply(fresh), locked), new.stop
         known, mapped = basis[:, :used], images[:, :used]
-        values, rotation = np.linalg.eigh(known.T @ mapped)
+        projected[new, :used] = fresh.T @ mapped
+        values, rotation = np.linalg.eigh(projected[:used, :used])
         values, rotation = values[::-1], rotation[:, ::-1].copy()
         vectors = known @ rotation[:, :block]
-        residuals = mapped @ rotation[:, :block] - vectors * values[:block]
-        yield values[:block], vectors, np.linalg.norm(residuals, axis=0)
+        some = slice(min(block, active or block))
+        residuals = mapped @ rotation[:, some] - vectors[:, some] * values[some]
+        yield values[:block], vectors, residuals
         if used == size:
             return
         # A trace of noise gives new directions where the products have run out of them.
-        fresh = images[:, new][:, : size - used] / (values[0] or 1.0)
+        fresh = (residuals if active else images[:, new])[:, : size - used] / (values[0] or 1.0)
         fresh = new_directions(fresh + 1e-18 * rng.standard_normal(fresh.shape), locked, known)
         if used + fresh.shape[1] > capacity:
             used = max(block, capacity - 2 * block)
@@ -82,6 +88,7 @@ def ritz_pairs(
                 known @ rotation[:, :used],
                 mapped @ rotation[:, :used],
             )
+            projected[:used, :used] = basis[:, :used].T @ images[:, :used]
 
 
 def deflated(block: np.ndarray, locked: np.ndarray) -> np.ndarray:

@@ -61,8 +61,8 @@ def best_kept(
 
     start = centred(np.random.default_rng(0).standard_normal((size, min(count + 2, size - 1))))
     steps = ritz_pairs(lambda block: centred(solve(centred(block))), start)
-    for values, vectors, residuals in islice(steps, _MOST_STEPS):
-        found = vectors[:, :count]
+    for values, vectors, left in islice(steps, _MOST_STEPS):
+        found, residuals = vectors[:, :count], np.linalg.norm(left, axis=0)
         if (residuals <= np.maximum(1e-9 * values, 1e-13 * values[0]))[:count].all():
             break
     found = np.linalg.qr(centred(found))[0]

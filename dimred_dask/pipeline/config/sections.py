@@ -87,6 +87,9 @@ class Sections(Section):
         list[dict[str, Any]] | None, Field(max_length=MOST_STEPS), BeforeValidator(_listed)
     ] = None
     model: Annotated[StoreOptions | None, BeforeValidator(_with_path)] = None
+    fit_rows: Annotated[Count, Field(ge=2)] | None = Field(
+        None, description="Fit to a seeded sample of this many rows, and then score all of them."
+    )
     cross_validate: CrossValidateOptions | None = None
     output: Annotated[OutputOptions, BeforeValidator(_with_path)]
     compute: ComputeOptions = Field(default_factory=lambda: ComputeOptions.model_validate({}))
@@ -127,9 +130,12 @@ def load_config(
             f"{document.name or 'The config'} needs either steps, to fit a model (as in "
             "`steps: [{method: pca, n_components: 8}]`), or model, to apply one; and not both."
         )
-    if sections.model and sections.cross_validate:
-        place = document.place(("cross_validate",))
-        raise InputError(f"{place}: a fitted model has its components. Remove this key, or model.")
+    for key in ("cross_validate", "fit_rows"):
+        if sections.model and getattr(sections, key):
+            place = document.place((key,))
+            raise InputError(
+                f"{place}: a fitted model has its components. Remove this key, or model."
+            )
     cluster = sections.compute.cluster
     folder = document.folder_of(("compute", "cluster", cluster.kind))
     if cluster.kind != "threads":

@@ -111,9 +111,8 @@ def _choose_kernel(step: KernelMethod, summing: Summing) -> Array | None:
     weights = None if drawn.weights is None else drawn.weights[:size]
     columns = moments_of(values, weights, DIAGONAL)
     assert columns is not None
-    step.adopt_sample(
-        data, replace(drawn, rows=rows, values=values, weights=weights, columns=columns)
-    )
+    drawn = replace(drawn, rows=rows, values=values, weights=weights, columns=columns)
+    step.pick_landmarks(data, step.adopt_sample(data, drawn), step.landmark_count(data))
     last_key = float(row_keys(rows, step.random_state).max())
     summing.folds = replace(summing.folds, reserve=(step.random_state, last_key))
     return values[:PILOT_ROWS].copy()

@@ -27,6 +27,16 @@ def step_text(step: dict[str, Any]) -> str:
     return f"{step['method']}: {_components(step)}{kept}"
 
 
+def sample_text(sampled: dict[str, Any]) -> str:
+    text = f"a sample of {count(sampled['rows'], 'row')}"
+    if "share" in sampled.get("all", {}):
+        shares = sampled["sample"]["share"], sampled["all"]["share"]
+        text += "; the components hold {:.1%} of its variance, and {:.1%} over all rows".format(
+            *shares
+        )
+    return text
+
+
 def describe(result: Result) -> dict[str, Any]:
     """The result's record, with its steps and the shape of each array. No rows are read."""
     steps = []
@@ -67,6 +77,8 @@ def result_text(described: dict[str, Any]) -> str:
         rows.append(("", ", ".join(f"{name}={value}" for name, value in given.items())))
         if "score_error" in step:
             rows.append(("", f"checked: the scores match the model to {step['score_error']:.0e}"))
+    if sampled := described.get("fit_rows"):
+        rows.append(("Fitted to", sample_text(sampled)))
     if choice := described.get("cross_validation"):
         tried = zip(choice["candidates"], choice["scores"], strict=True)
         scores = ", ".join(f"{k}: {score:.4f}" for k, score in tried)

@@ -9,10 +9,13 @@ from typing import Any
 import numpy as np
 
 from dimred_dask.engine.data.dataset import Block, Check, Dataset, is_present, no_check
+from dimred_dask.engine.execute.reduce import reduce
 from dimred_dask.engine.runtime import Footprint, current, using
 from dimred_dask.methods.base import Method, naming_rows, refuse_overflow
 from dimred_dask.methods.checking import ScoreCheck
 from dimred_dask.numerics.blocks.arrays import outgrows_float32, score_dtype, to_host
+from dimred_dask.numerics.summaries.classes import add_by_key
+from dimred_dask.numerics.summaries.moments import DIAGONAL, moments_of
 from dimred_dask.sources import in_input_units
 from dimred_dask.store.arrays import TEXT, StoredArray, StoredMatrix, blank, stored_dtype
 from dimred_dask.store.draft import Draft
@@ -21,6 +24,7 @@ from dimred_dask.store.rows import chunk_rows, rows_at_once, write_rows
 
 CARRIED = ("ids", "labels")
 DROPPED, FILLED, SCATTER, PRODUCTS = "dropped", "filled", "scatter", "products"
+SPREAD, LENGTHS = "spread", "squared_length"
 Counts = dict[str, Any]
 """Totals of a pass: the rows left out, above a limit or flagged, cells filled, and the scatter."""
 _AXES = {"scores": ("sample", "component"), "reconstruction": ("sample", "feature")}
@@ -43,16 +47,21 @@ class Projection:
     check: Check = no_check
     expected: ScoreCheck | None = None
     """For training rows, whose scores are then summed for it."""
+    measures: bool = False
+    """Also sum the `SPREAD` of the scores, and the `LENGTHS` of the rows if the method has them."""
 
     @cached_property
     def _asked_of_last(self) -> set[str]:
-        return {*self.names, *self.limits} - {"scores", "reconstruction", *CARRIED}
+        lengths = {LENGTHS} if self.measures else set()
+        return {*self.names, *self.limits, *lengths} - {"scores", "reconstruction", *CARRIED}
 
     def __call__(self, block: Block, tile: slice) -> tuple[dict[str, np.ndarray], Counts]:
         """The entries of each array, and the counts, for the rows `tile` of `block`."""
         rows, counts = _rows_of(block, tile), Counts()
         with np.errstate(over="ignore", invalid="ignore"), naming_rows(rows):
             found = self._outputs(rows.values, counts)
+            if self.measures:
+                counts |= _measured(found.pop(LENGTHS, None), found["scores"], rows.weights)
             if "reconstruction" in found:
                 kept = replace(block, kept=rows.rows - block.span.start)
                 found["reconstruction"] = in_input_units(
@@ -82,6 +91,15 @@ class Projection:
                 entries[name] = rows.spread(found[name], blank(found[name].dtype))
         return entries, counts
 
+    def totals(self, data: Dataset) -> Counts:
+        """The counts alone, with nothing written."""
+        parts = [step.projection_footprint(data, step.n_components_) for step in self.steps]
+        with using(footprint=writing_footprint(data, parts, [])):
+            return reduce(data, self.for_tasks()._counts, add_by_key, title="check scores")
+
+    def _counts(self, block: Block) -> Counts:
+        return self(block, slice(0, block.span.stop - block.span.start))[1]
+
     def for_tasks(self) -> "Projection":
         return replace(self, steps=[step.snapshot() for step in self.steps])
 
@@ -98,7 +116,7 @@ class Projection:
         sizes = [_entry_bytes(data, name, a.shape[1:], a.dtype) for name, a in arrays.items()]
         floats = {name: array.dtype for name, array in arrays.items() if array.dtype.kind == "f"}
         check: Check = no_check
-        if self.done == len(self.steps) - 1 and self._asked_of_last <= {"t2"}:
+        if self.done == len(self.steps) - 1 and self._asked_of_last <= {"t2", LENGTHS}:
             data, check = self.steps[-1].deferring_check(data)
         produce = replace(self.for_tasks(), dtypes=floats, check=check)
         with using(footprint=writing_footprint(data, parts, sizes)):
@@ -169,6 +187,14 @@ def _entry_bytes(data: Dataset, name: str, shape: tuple[int, ...], dtype: np.dty
         return math.prod(shape) * dtype.itemsize
     first = getattr(data, name)[0 : min(_TEXT_SAMPLE, data.shape[0])] if name in CARRIED else []
     return max(SHORT_TEXT_BYTES, sum(map(sys.getsizeof, first)) // max(1, len(first)))
+
+
+def _measured(lengths: np.ndarray | None, scores: np.ndarray, weights: np.ndarray | None) -> Counts:
+    if (spread := moments_of(scores, weights, DIAGONAL)) is None:
+        return {}
+    if lengths is None:
+        return {SPREAD: spread}
+    return {SPREAD: spread, LENGTHS: spread.weight * np.average(lengths.astype(float), 0, weights)}
 
 
 def _rows_of(block: Block, tile: slice) -> Block:

@@ -1,17 +1,20 @@
 """What `krylov` asks of a matrix. Each product with a block of vectors is a pass over the data."""
 
 from abc import ABC, abstractmethod
+from itertools import islice
 from typing import Generic
 
 import numpy as np
 
 from dimred_dask.methods.checking import Answer, Checking
-from dimred_dask.numerics.linalg.corrections import Corrected, SampleScatter, leading_pairs
+from dimred_dask.numerics.linalg.corrections import Corrected, SampleScatter
+from dimred_dask.numerics.linalg.eigen import new_directions, ritz_pairs
 
 PROBES = 3
 """Random vectors in each block. They find directions of large variance that the sample lacks."""
 SAMPLE_BYTES = 256 << 20
 SAMPLE_PARTS = 8
+_START_STEPS = 3
 
 
 class Operator(ABC, Generic[Answer]):
@@ -50,12 +53,13 @@ class Operator(ABC, Generic[Answer]):
         """`answer` for the first columns of `block`, and its product, from the pass that scores."""
 
 
-def start_from(sample: SampleScatter, drawn: np.ndarray, count: int) -> np.ndarray:
+def start_from(sample: SampleScatter, drawn: np.ndarray) -> np.ndarray:
     """Orthonormal columns: the sample's top vectors, and the last `PROBES` of those `drawn`."""
     spare = drawn.shape[1] - PROBES
     if spare > 0 and len(sample.parts):
         with np.errstate(all="ignore"):
             if np.isfinite(rough := sample(drawn[:, :spare])).all() and rough.any():
                 rough = rough / np.abs(rough).max() + 1e-9 * drawn[:, :spare]
-                drawn = np.c_[leading_pairs(sample, rough, count, 0.02, 4)[1], drawn[:, spare:]]
-    return np.linalg.qr(drawn)[0]
+                *_, (_, vectors, _) = islice(ritz_pairs(sample, rough), _START_STEPS)
+                drawn = np.c_[vectors, drawn[:, spare:]]
+    return new_directions(drawn)

@@ -22,6 +22,7 @@ from dimred_dask.methods.solvers.operators.scaling import (
 from dimred_dask.methods.solvers.problem import Axes, Problem
 from dimred_dask.numerics.blocks.arrays import Array, beside, score_dtype, to_host
 from dimred_dask.numerics.linalg.corrections import Corrected, SampleScatter
+from dimred_dask.numerics.linalg.eigen import straightener
 from dimred_dask.numerics.summaries.moments import DIAGONAL, Moments, moments_of
 from dimred_dask.numerics.summaries.products import work_dtype
 
@@ -38,7 +39,7 @@ class CovarianceOperator(LinearOperator):
         products = [partial(row_product, guess, dtype, to_device(p[1]), p[2]) for p in parts]
         weights = np.array([part[0].weight for part in parts])
         sample = SampleScatter(products, weights, weights.sum())
-        start = start_from(sample, drawn, problem.most).astype(dtype)
+        start = start_from(sample, drawn).astype(dtype)
         each = partial(_first_look, guess, start)
         moments, product = reduce(data, each, add_pairs, title="krylov (means)") or (None, start)
         self.adopt_columns(data, problem, moments)
@@ -59,8 +60,8 @@ class CovarianceOperator(LinearOperator):
         if is_close and np.isfinite(product).all():
             vectors = start * ratios[:, None]
             self.start = product / ratios[:, None] - weight * np.outer(apart, apart @ vectors)
-            basis, triangle = np.linalg.qr(vectors)
-            self.corrected = Corrected(sample, basis, self.start @ np.linalg.inv(triangle))
+            turn = straightener(vectors)
+            self.corrected = Corrected(sample, vectors @ turn, self.start @ turn)
 
     def multiply(self, vectors: np.ndarray, precision: str) -> np.ndarray:
         each = partial(_block_product, self.scaling, vectors.astype(work_dtype(precision)))

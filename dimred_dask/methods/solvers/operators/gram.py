@@ -53,7 +53,7 @@ class GramOperator(LinearOperator):
             ]
             widths = np.array([values.shape[0] for _, values in parts])
             sample = SampleScatter(products, widths, data.shape[1])
-            start = start_from(sample, drawn, problem.most)
+            start = start_from(sample, drawn)
         each = partial(_first_look, look, (start * self.roots).astype(dtype))
         title = "column means" if drawn is None else "krylov (means)"
         found, product = reduce(self.view, each, add_pairs, title=title) or (None, start)

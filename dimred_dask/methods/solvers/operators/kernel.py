@@ -41,22 +41,21 @@ class KernelOperator(Operator[KernelAxes]):
         count: int,
         missed: float,
     ) -> None:
-        """`missed` is what the landmarks miss of k(x, x), on average."""
+        """`missed` is what the landmarks miss of the sum of k(x, x)."""
         self.data, self.features, self.whitener = data, features, to_host(whitener)
         self.size, self.count, self.weight = whitener.shape[1], count, drawn.columns.weight
         self.tolerance = 1e-6 if is_double(data.dtype) else 1e-4
         self.precision = FLOAT32 if may_use_float32(data) else FLOAT64
         sample = self._sample(drawn)
-        start = start_from(sample, random, count)
+        start = start_from(sample, random)
         if self.precision == FLOAT32 and not self._float32_agrees(drawn, start[:, :count]):
             del sample
             self.precision = FLOAT64
-            start = start_from(sample := self._sample(drawn), random, count)
+            start = start_from(sample := self._sample(drawn), random)
         each = partial(_first_look, features, *self._columns(start, self.precision))
         sums, self.trace = reduce(data, each, add_pairs, title=f"krylov ({self.precision})")
         self.mean, self.start = self._finished(sums)
-        self.corrected, self.covered = Corrected(sample, start, self.start), self.trace
-        self.covered -= missed * self.weight
+        self.corrected, self.covered = Corrected(sample, start, self.start), self.trace - missed
 
     def wanted(self, values: np.ndarray) -> int:
         return self.count
@@ -98,7 +97,7 @@ class KernelOperator(Operator[KernelAxes]):
             for tile, part in zip(tiles, parts, strict=True)
         ]
         totals = np.array([weights[part].sum() for part in parts])
-        return SampleScatter(products, totals, self.weight, self.whitener)
+        return SampleScatter(products, totals, self.weight, self.whitener.astype(dtype, copy=False))
 
     def _float32_agrees(self, drawn: Sample, vectors: np.ndarray) -> bool:
         """Try both precisions on a few rows. The conditioning of K_mm does not predict this."""
@@ -130,9 +129,10 @@ class KernelOperator(Operator[KernelAxes]):
         return mean, self.whitener.T @ (sums[:-1, :-1] - np.outer(sums[:-1, -1], mean)).T
 
 
-def block_size(count: int) -> int:
-    """With the score that is always 1, a multiple of 16, which BLAS multiplies fastest."""
-    return -(-max(2 * count + 8, 32) // 16) * 16 - 1
+def block_size(count: int, landmarks: int) -> int:
+    """Spare vectors make up for the smaller sample that many landmarks leave room for."""
+    wanted = max(2 * count + 8, 32) + 16 * (landmarks > 2048)
+    return -(-wanted // 16) * 16 - 1  # with the score that is always 1, it suits BLAS
 
 
 def sample_rows(data: Dataset, landmarks: int) -> int:

@@ -1,0 +1,44 @@
+"""`fit_rows`: fit to a sample, and then compare its variance with that of all rows."""
+
+from typing import Any
+
+import numpy as np
+
+from dimred_dask.engine.data.dataset import Dataset
+from dimred_dask.engine.passes.picking import picked
+from dimred_dask.engine.runtime import notice
+from dimred_dask.methods.base import Method
+from dimred_dask.pipeline.planning.identity import Job
+from dimred_dask.pipeline.steps.projection import LENGTHS, SPREAD, Counts
+
+_MUCH_LESS = 0.9
+
+
+def fits_a_sample(job: Job, data: Dataset) -> bool:
+    return (job.config.sections.fit_rows or data.shape[0]) < data.shape[0]
+
+
+def training_rows(job: Job, data: Dataset) -> Dataset:
+    if not fits_a_sample(job, data):
+        return data
+    seed = job.steps[0].parameters.get("random_state", 0)
+    return picked(data, job.config.sections.fit_rows or 0, seed)
+
+
+def compared(step: Method, rows: int, own: Counts, counts: Counts) -> dict[str, Any]:
+    """The record of a fit to `rows`, from the totals of those and of all rows."""
+    record: dict[str, Any] = {"rows": rows}
+    for name, totals in {"sample": own, "all": counts}.items():
+        if (spread := totals.get(SPREAD)) is not None and spread.weight > 1:
+            record[name] = {"variance": spread.variance.tolist()}
+            if totals.get(LENGTHS):
+                squares = spread.squares + spread.weight * spread.mean**2
+                units = step.state["explained_variance_"] / step.score_variance  # of whitening
+                record[name]["share"] = float(np.dot(squares, units) / totals[LENGTHS])
+    shares = [record.get(name, {}).get("share", 0.0) for name in ("sample", "all")]
+    if 0 < shares[1] < _MUCH_LESS * shares[0]:
+        notice(
+            f"The components hold {shares[0]:.1%} of the variance of the {rows:,} rows that they "
+            f"were fitted to, but only {shares[1]:.1%} over all rows. Raise fit_rows, or remove it."
+        )
+    return record
