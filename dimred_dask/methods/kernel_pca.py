@@ -11,7 +11,7 @@ from dimred_dask.engine.data.dataset import Dataset
 from dimred_dask.engine.execute.budget import peak_bytes
 from dimred_dask.engine.execute.device import may_use_float32, offloaded, to_device
 from dimred_dask.engine.passes.sampling import Sample, sample
-from dimred_dask.engine.runtime import Footprint, notice
+from dimred_dask.engine.runtime import Footprint, notice, using
 from dimred_dask.errors import InputError
 from dimred_dask.methods.base import Plan, are_kept
 from dimred_dask.methods.checking import ScoreCheck
@@ -151,7 +151,8 @@ class KernelPCA(KernelMethod):
             searching = krylov.search_footprint(
                 count, block_size(kept, count), tiles + 4 * count**2
             )
-            footprint = self.kernel_footprint(data, count, searching)
+            tile = 12 * max(1 << 18, 256 * count) + 8 * data.block_rows * kept
+            footprint = self.kernel_footprint(data, count, replace(searching, task=tile))
         else:
             footprint = self.scatter_footprint(data, count, kept)
         if self._adds_landmarks():
@@ -190,7 +191,8 @@ class KernelPCA(KernelMethod):
             axes, self.precision_ = exact_axes(among, weights, count), "exact"
             trace = float(np.average(to_host(among.diagonal()), weights=weights)) * self.n_samples_
         elif self._is_thin(whitening.shape[1]):
-            axes, trace = self._by_thin_passes(data, plan, drawn, whitening, chosen)
+            with using(footprint=self._footprint(data, len(whitening), plan.n_components)):
+                axes, trace = self._by_thin_passes(data, plan, drawn, whitening, chosen)
         else:
             problem = KernelProblem(self.kernel_features(), whitening, wanted)
             axes, trace, self.precision_ = problem.solve(data, pilot)
@@ -232,7 +234,7 @@ class KernelPCA(KernelMethod):
             counts = counts[-1:] if self.eigenvalue_error_ > _BEYOND_A_DOUBLING else counts
 
     def _missed_trace(self, drawn: Sample, whitening: Array, chosen: np.ndarray) -> float:
-        """An estimate of what the landmarks miss of the sum of k(x, x). They miss none of theirs."""
+        """About what the landmarks miss of the sum of k(x, x). They miss none of their own."""
         others = np.delete(np.arange(len(drawn.rows)), chosen)[::-1]
         weights = np.ones(len(drawn.rows)) if drawn.weights is None else drawn.weights
         rows = to_device(drawn.values[others])

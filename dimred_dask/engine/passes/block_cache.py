@@ -67,6 +67,11 @@ class BlockCache(Matrix):
         return self.by_columns
 
 
+def is_cheap_to_read(data: Dataset) -> bool:
+    """It is in memory, or so small that it is usually kept there after its first reading."""
+    return data.matrix.in_memory or data.shape[0] * data.row_bytes <= USUALLY_KEPT
+
+
 def room() -> int:
     """Bytes that may be kept in memory. Without a stated budget, little is taken."""
     share = int(budget() * _SHARE_OF_BUDGET)

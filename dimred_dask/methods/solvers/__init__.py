@@ -3,6 +3,7 @@
 from types import ModuleType
 
 from dimred_dask.engine.data.dataset import Dataset
+from dimred_dask.engine.passes.block_cache import is_cheap_to_read
 from dimred_dask.engine.runtime import current
 from dimred_dask.methods.solvers import covariance, gram, krylov
 from dimred_dask.methods.solvers.problem import Problem
@@ -29,7 +30,7 @@ def cheapest(data: Dataset, problem: Problem) -> str:
         return "covariance" if width <= longest else "krylov"
     if data.density is not None:  # the Gram route gains nothing from zeros
         longest = int(12 * block * max(0.2, min(1.0, 15 * data.density)))
-    elif device == "cpu" and krylov.is_cheap_to_read(data):
+    elif device == "cpu" and is_cheap_to_read(data):
         longest = min(longest, 40 * block)
     return "gram" if rows <= longest else "krylov"
 

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import replace
 
 import numpy as np
 
 from dimred_dask.engine.data.dataset import Dataset
 from dimred_dask.engine.execute.budget import peak_bytes, reserve
-from dimred_dask.engine.passes.block_cache import USUALLY_KEPT
+from dimred_dask.engine.passes.block_cache import is_cheap_to_read
 from dimred_dask.engine.runtime import Footprint, using
 from dimred_dask.methods.checking import Answer, Checking, check_alone
 from dimred_dask.methods.solvers.gram import axes_bytes
@@ -17,7 +18,7 @@ from dimred_dask.methods.solvers.operators.covariance import CovarianceOperator
 from dimred_dask.methods.solvers.operators.gram import GramOperator
 from dimred_dask.methods.solvers.operators.scaling import sample_bytes
 from dimred_dask.methods.solvers.problem import Axes, Problem
-from dimred_dask.methods.solvers.thin import MOST_CORRECTIONS, Corrections
+from dimred_dask.methods.solvers.thin import MOST_CORRECTIONS, Corrections, is_worth_correcting
 from dimred_dask.numerics.linalg.eigen import basis_capacity
 
 FIRST_GUESS_FOR_A_SHARE = 48
@@ -29,11 +30,6 @@ def block_size(data: Dataset, count: int) -> int:
     return min(min(data.shape), count + max(count // 4, spare))
 
 
-def is_cheap_to_read(data: Dataset) -> bool:
-    """It is in memory, or so small that it is usually kept there after its first reading."""
-    return data.matrix.in_memory or data.shape[0] * data.row_bytes <= USUALLY_KEPT
-
-
 def first_count(problem: Problem) -> int:
     is_share = isinstance(problem.n_components, float)
     return min(problem.most, FIRST_GUESS_FOR_A_SHARE) if is_share else problem.most
@@ -41,14 +37,16 @@ def first_count(problem: Problem) -> int:
 
 def footprint(data: Dataset, problem: Problem, count: int | None = None) -> Footprint:
     count = count or first_count(problem)
-    besides = axes_bytes(data, count) + sample_bytes(data)
-    return search_footprint(min(data.shape), block_size(data, count), besides)
+    found = search_footprint(min(data.shape), block_size(data, count), sample_bytes(data))
+    return replace(found, held=found.held + axes_bytes(data, count))
 
 
-def search_footprint(size: int, block: int, besides: int) -> Footprint:
+def search_footprint(size: int, block: int, sample: int) -> Footprint:
+    """Thin passes hold the sample's bytes and a growing basis. Iteration frees both."""
     one = 8 * size * block
-    blocks = 2 * basis_capacity(block) // block + 2 * min(MOST_CORRECTIONS, size // (2 * block))
-    return Footprint(2 * one + (40 << 20), one, (blocks + 4) * one + besides, 6 * one)
+    iterating = (2 * basis_capacity(block) // block + 4) * one
+    correcting = sample + 2 * MOST_CORRECTIONS * one * is_worth_correcting(size, block)
+    return Footprint(2 * one + (40 << 20), one, max(iterating, correcting), iterating)
 
 
 def solve(data: Dataset, problem: Problem, checking: Checking[Axes] = check_alone) -> Axes:

@@ -12,7 +12,7 @@ from dimred_dask.methods.solvers.operators.base import PROBES, Operator
 from dimred_dask.numerics.linalg.corrections import Corrected, errors_of
 from dimred_dask.numerics.linalg.eigen import new_directions, ritz_pairs
 
-MOST_CORRECTIONS = 5
+MOST_CORRECTIONS = 4
 _SCORE_ERROR, _RESIDUAL = 8e-4, 2e-3
 _WORTH_A_CHECK = 0.9
 _FARTHEST = 0.6
@@ -21,6 +21,11 @@ _LEAST_GAIN = 3.0
 """A pass that cuts the error by less than this is no better than a step of plain iteration."""
 _UNKNOWN_SHARE = 0.5
 """Of the gap below the last wanted value: how much variance the probes may find unexplained."""
+
+
+def is_worth_correcting(size: int, block: int) -> bool:
+    """On a smaller matrix, a few steps of iteration fill the whole space."""
+    return (MOST_CORRECTIONS + 1) * block <= size
 
 
 class Corrections(Generic[Answer]):
@@ -36,7 +41,7 @@ class Corrections(Generic[Answer]):
         """None if the sample is no help. `vectors` are then the best start for another way."""
         operator, count = self.operator, self.count
         matrix, operator.corrected = operator.corrected, None
-        if matrix is None or (MOST_CORRECTIONS + 1) * matrix.basis.shape[1] > operator.size:
+        if matrix is None or not is_worth_correcting(*matrix.basis.shape):
             return None
         probes, before, unknown = matrix.basis[:, -PROBES:], np.inf, 0.0
         surprise = matrix(probes) - matrix.sample(probes)
@@ -77,7 +82,9 @@ class Corrections(Generic[Answer]):
                 break
         if _longest(matrix.outside(vectors[:, :count])) > _FARTHEST:
             return values, vectors, np.inf
-        residuals = left[:, :count] + matrix.likely_error(vectors[:, :count])
+        likely = matrix.likely_error(vectors[:, :count])
+        # The vectors were fitted to the sample, so between themselves its halves agree too well.
+        residuals = left[:, :count] + likely + 2 * vectors @ (vectors.T @ likely)
         return values, vectors, self._excess(matrix, values, vectors, residuals, unknown)
 
     def _excess(

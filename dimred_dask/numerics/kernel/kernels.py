@@ -81,8 +81,8 @@ class KernelFeatures:
         self, values: Array, dtype: DTypeLike, step: int | None = None
     ) -> Iterator[tuple[slice, Array]]:
         """The kernel of `step` rows at a time, which stay in cache. Each overwrites the last."""
-        (count, width), points = values.shape, self.points.shape[0]
-        step = step or tile_rows(points, max(_IN_CACHE, 128 * points, 4 * width * points), values)
+        count, points = values.shape[0], self.points.shape[0]
+        step = step or tile_rows(points, max(_IN_CACHE, 256 * points), values)
         parts = list(spans(count, step)) or [slice(0, 0)]
         if is_sparse(self.points):
             for span in parts:

@@ -90,9 +90,7 @@ def schedule(job: Job, data: Dataset) -> Schedule:
         plans.append(plan)
         widths.append(int(plan.n_components if plan else step.n_components_))
         parts.append(step.projection_footprint(given, widths[-1]))
-        if plan and plan.solver == "krylov" and step is steps[-1]:  # it may wait for the write
-            parts.append(plan.footprint)
-        elif plan:  # the model's summary stays until it is written
+        if plan:  # the model's summary stays until it is written
             parts[-1] = replace(parts[-1], held=parts[-1].held + plan.footprint.summary)
         else:
             parts[-1] = replace(parts[-1], held=parts[-1].held + 2 * state_bytes(step.state))
@@ -105,6 +103,8 @@ def schedule(job: Job, data: Dataset) -> Schedule:
     for text in (SHORT_TEXT_BYTES, _LONG_TEXT_BYTES):  # a plan reads no id, so it allows for both
         more = [text if stored_dtype(dtype) == TEXT else dtype.itemsize for dtype in carried]
         loads.append((data, writing_footprint(data, parts, sizes + more)))
+        if plan and plan.solver == "krylov":  # the fit may wait for the write
+            loads.append((scores, writing_footprint(scores, [plan.footprint], sizes + more)))
     reserve(max(peak_bytes(*load, 1) for load in loads))  # so that one figure does for all passes
     return Schedule(plans, widths, loads, choice)
 

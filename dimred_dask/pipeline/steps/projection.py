@@ -112,7 +112,8 @@ class Projection:
         offset: int = 0,
     ) -> Counts:
         parts = [step.projection_footprint(data, step.n_components_) for step in self.steps]
-        parts.append(current().footprint)  # of a fit that waits for this pass
+        if self.done == len(self.steps):  # the scores come from a fit, which may wait for them
+            parts = [current().footprint]
         sizes = [_entry_bytes(data, name, a.shape[1:], a.dtype) for name, a in arrays.items()]
         floats = {name: array.dtype for name, array in arrays.items() if array.dtype.kind == "f"}
         check: Check = no_check

@@ -94,7 +94,7 @@ def first_dtype(data: Dataset) -> np.dtype:
 
 
 def sample_rows(data: Dataset) -> int:
-    """Along the longer side. All products with a sample then cost about as much as one pass."""
+    """Along the longer side. Its dozen products then cost about as much as one pass."""
     wanted = min(_SAMPLE_ROWS, max(data.shape) // _ROWS_FOR_ONE_SAMPLED)
     return int(max(1, min(wanted, SAMPLE_BYTES // _bytes_of_a_line(data))))
 
