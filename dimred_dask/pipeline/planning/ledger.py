@@ -11,6 +11,8 @@ from dimred_dask.store.overlap import ranges_are_apart
 from dimred_dask.store.secrets import redact
 
 SourceRecord = dict[str, Any]
+BATCH_ROWS = 1 << 21
+"""Rows that are matched at once. It is fixed, so that the budget changes no byte of the result."""
 _PLAIN = {"name", "size", "stamp", "rows", "range", "settled", "ends", "open_line"}
 
 
@@ -115,6 +117,11 @@ class Ledger:
 
     def _is_current(self, source: SourceRecord) -> bool:
         return not source.get("former") and source.get("range", {}) == self.inputs.range
+
+
+def matching_bytes(rows: int) -> int:
+    """What an append holds while it finds the places of so many rows."""
+    return 80 * min(rows, BATCH_ROWS)
 
 
 def length(source: SourceRecord) -> int:

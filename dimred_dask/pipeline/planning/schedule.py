@@ -14,6 +14,7 @@ from dimred_dask.methods.families.supervised import is_labelled
 from dimred_dask.numerics.blocks.arrays import outgrows_float32, score_dtype
 from dimred_dask.pipeline.cross_validation import plan_choice
 from dimred_dask.pipeline.planning.identity import Job
+from dimred_dask.pipeline.planning.ledger import matching_bytes
 from dimred_dask.pipeline.steps.fitting import planned, with_components
 from dimred_dask.pipeline.steps.limits import held_out_bytes
 from dimred_dask.pipeline.steps.projection import (
@@ -96,6 +97,8 @@ def schedule(job: Job, data: Dataset) -> Schedule:
             parts[-1] = replace(parts[-1], held=parts[-1].held + 2 * state_bytes(step.state))
         scores = given.map(np.asarray, widths[-1], given.dtype)
         given = stored_scores(scores, row_array(scores, locate("scores"), (widths[-1],)))
+    if wanted.if_exists == "append":
+        parts.append(Footprint(held=matching_bytes(data.shape[0])))
     rebuilt = data.shape[1] * (1 + outgrows_float32(data.dtype))
     cells = [max(widths), *(rebuilt if name == "reconstruction" else 1 for name in wanted.include)]
     sizes = [count * score_dtype(data.dtype).itemsize for count in cells]

@@ -17,8 +17,9 @@ from dimred_dask.engine.execute.budget import BASELINE, reserve
 from dimred_dask.engine.execute.reduce import reduce, stream
 from dimred_dask.engine.runtime import Footprint, using
 from dimred_dask.numerics.blocks.tiles import spans
+from dimred_dask.pipeline.planning.ledger import BATCH_ROWS, matching_bytes
 from dimred_dask.pipeline.running.comparing import column_of, without_values
-from dimred_dask.pipeline.running.ties import BATCH_ROW_BYTES, BATCH_ROWS, expanded, rows_at
+from dimred_dask.pipeline.running.ties import expanded, rows_at
 from dimred_dask.pipeline.running.writing import NO_COPIES, Writer
 from dimred_dask.store.arrays import StoredArray, StoredMatrix, blank
 from dimred_dask.store.id_keys import id_keys
@@ -27,7 +28,6 @@ from dimred_dask.store.result import ID_INDEX
 _GROUP_ROWS, _GROUP_BITS = 256, 18
 _LOW = np.uint64((1 << _GROUP_BITS) - 1)
 _CHUNK_ROWS, _RUN_ROWS = 1 << 17, 1 << 24
-MERGING_BYTES = 8 * _RUN_ROWS
 _REPEATS_COMPARED = 1000
 
 
@@ -92,7 +92,7 @@ class IdIndex:
         self.entries = draft.add_rows(ID_INDEX, self.entries.with_length(stop))
         self._write(first, entries)
         for run in range(start // _RUN_ROWS, stop // _RUN_ROWS):
-            reserve(BASELINE + MERGING_BYTES)
+            reserve(BASELINE + 8 * _RUN_ROWS)
             self.entries = draft.rewritable(self.entries)
             (entries := self.entries[run * _RUN_ROWS : (run + 1) * _RUN_ROWS]).sort()
             self._write(run * _RUN_ROWS, entries)
@@ -108,7 +108,7 @@ class IdIndex:
         table = np.zeros(1 << max(16, min(24, len(ordered).bit_length() + 4)), bool)
         table[_slots(ordered, table)] = True
         each = partial(_groups, table, ordered & ~_LOW, len(self.entries) // _RUN_ROWS * _RUN_ROWS)
-        with using(footprint=Footprint(held=BATCH_ROW_BYTES * len(ordered)), checkpoints=None):
+        with using(footprint=Footprint(held=matching_bytes(len(ordered))), checkpoints=None):
             found = reduce(
                 Dataset(StoredMatrix(self.entries), block_bytes=1), each, title="look up ids"
             )

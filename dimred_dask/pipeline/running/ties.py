@@ -6,12 +6,9 @@ from typing import Any
 import numpy as np
 
 from dimred_dask.engine.data.dataset import Dataset
+from dimred_dask.pipeline.planning.ledger import BATCH_ROWS
 from dimred_dask.sources import with_rows
 from dimred_dask.sources.views import Runs
-
-BATCH_ROWS = 1 << 21
-"""Rows that are matched at once. It is fixed, so that the budget changes no byte of the result."""
-BATCH_ROW_BYTES = 80
 
 
 def joined(parts: Iterable[Any]) -> np.ndarray:

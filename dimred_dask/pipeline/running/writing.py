@@ -12,6 +12,7 @@ from dimred_dask.engine.runtime import Footprint, notice, using
 from dimred_dask.errors import InputError
 from dimred_dask.numerics.blocks.tiles import spans
 from dimred_dask.numerics.summaries.classes import add_by_key
+from dimred_dask.pipeline.planning.ledger import matching_bytes
 from dimred_dask.pipeline.results.text import count
 from dimred_dask.pipeline.running.comparing import (
     CHANGED,
@@ -26,7 +27,7 @@ from dimred_dask.pipeline.running.comparing import (
     without_values,
 )
 from dimred_dask.pipeline.running.superseded import Superseded
-from dimred_dask.pipeline.running.ties import BATCH_ROW_BYTES, rows_at
+from dimred_dask.pipeline.running.ties import rows_at
 from dimred_dask.pipeline.steps.projection import DROPPED, Counts, Projection, writing_footprint
 from dimred_dask.store.arrays import StoredArray, storable
 from dimred_dask.store.draft import Draft
@@ -67,7 +68,8 @@ class Writer:
             name: self.draft.add_rows(name, array.with_length(start + data.shape[0]))
             for name, array in self.arrays.items()
         }
-        written = self.projection.write(self.draft, f"write-{start}", data, self.arrays, start)
+        with using(footprint=Footprint(held=matching_bytes(data.shape[0]))):
+            written = self.projection.write(self.draft, f"write-{start}", data, self.arrays, start)
         self.counts = add_by_key(self.counts, written)
 
     def blank_out(self, lost: dict[str, list[int]]) -> None:
@@ -126,7 +128,7 @@ class Writer:
         steps = self.projection.steps
         parts = [step.projection_footprint(data, step.n_components_) for step in steps]
         needs = writing_footprint(data, parts, self._entry_bytes)
-        return replace(needs, held=needs.held + BATCH_ROW_BYTES * batch)
+        return replace(needs, held=needs.held + matching_bytes(batch))
 
     def settle(self, data: Dataset, here: np.ndarray, there: np.ndarray) -> None:
         """Rows that come again in their old places must be as stored, or may overwrite those."""
