@@ -12,7 +12,10 @@ import numpy as np
 
 from benchmarks.harness import Bench, Run, Table, completed
 
-_FEATURES, _COMPONENTS, _NIGHTS = 32, 8, 100
+_FEATURES, _COMPONENTS = 32, 8
+_SORTING, _USUAL = 100, 108
+"""Nights before the timed one. One night in 17 sorts a run of the index of ids, as the 101st does.
+The 109th lies halfway to the next."""
 _KINDS = [(kind, order) for kind in ("integer", "text") for order in ("ordered", "random")]
 
 
@@ -23,13 +26,16 @@ def run(bench: Bench) -> None:
         make = partial(_make_history, model, rows, kind, order)
         folder = bench.cached(f"append-{rows}-{kind}-{order}", make)
         job = {"input": {"path": folder / "night.parquet", "ids": "id"}, "model": model}
-        title = f"{rows:,} × {_FEATURES} float32 onto {_NIGHTS * rows:,} rows, {order} {kind} ids"
-        with bench.table(title, folder / "night.parquet", folder / "result.zarr/id_index") as table:
+        title = f"{rows:,} × {_FEATURES} float32 in Parquet, {order} {kind} ids"
+        indexes = [folder / f"{nights}.zarr/id_index" for nights in (_USUAL, _SORTING)]
+        with bench.table(title, folder / "night.parquet", *indexes) as table:
             alone = table.job("scoring them alone", job, _rows)
-            night = _append(table, "appending them", job, folder / "result.zarr")
-            assert night.trouble or night.value == (_NIGHTS + 1) * rows
-            table.target("Times as long as scoring alone", night.seconds / alone.seconds, at_most=2)
-            table.within_budget(night)
+            for nights, which in ((_USUAL, "A usual night"), (_SORTING, "A night that sorts")):
+                name = f"{which.lower()}, onto {nights * rows:,} rows"
+                night = _append(table, name, job, folder / f"{nights}.zarr")
+                assert night.trouble or night.value == (nights + 1) * rows
+                table.target(f"{which}, times as long", night.seconds / alone.seconds, at_most=2)
+                table.within_budget(night)
     for ids in ("id", None):
         with bench.table(
             f"Moving shards of 1,000 rows, {'with' if ids else 'without'} ids"
@@ -98,11 +104,20 @@ def _make_model(folder: Path) -> None:
 
 
 def _make_history(model: Path, rows: int, kind: str, order: str, folder: Path) -> None:
-    """One real night, stretched to a hundred: the chunks of scores are links, and the ids are new.
-
-    The index of the ids is the job's own, and has a sorted run for each night.
-    """
     from dimred_dask import run
+
+    ids, output = partial(_ids, kind=kind, order=order), folder / f"{_SORTING}.zarr"
+    _write(folder / "night.parquet", _values(rows, 1), ids(0, rows))
+    job = {"input": {"path": str(folder / "night.parquet"), "ids": "id"}, "model": str(model)}
+    run(job | {"output": {"path": str(output), "if_exists": "append"}})
+    _stretch(output, ids, rows, _SORTING * rows)
+    longer = shutil.copytree(output, folder / f"{_USUAL}.zarr", copy_function=os.link)
+    _stretch(longer, ids, rows, total := _USUAL * rows)
+    _write(folder / "night.parquet", _values(rows, 2), ids(total, total + rows))
+
+
+def _stretch(output: Path, ids: Callable[[int, int], np.ndarray], rows: int, total: int) -> None:
+    """As after more nights of `rows`: the ids and their index are real, and the scores links."""
     from dimred_dask.pipeline.running.id_index import IdIndex
     from dimred_dask.pipeline.running.writing import Writer
     from dimred_dask.store.draft import drafting
@@ -110,38 +125,27 @@ def _make_history(model: Path, rows: int, kind: str, order: str, folder: Path) -
     from dimred_dask.store.locations import locate
     from dimred_dask.store.workspace import claim
 
-    ids: Callable[[int, int], np.ndarray] = partial(_ids, kind=kind, order=order)
-    total, output = _NIGHTS * rows, folder / "result.zarr"
-    _write(folder / "night.parquet", _values(rows, 1), ids(0, rows))
-    job = {"input": {"path": str(folder / "night.parquet"), "ids": "id"}, "model": str(model)}
-    run(job | {"output": {"path": str(output), "if_exists": "append"}})
     with claim(locate(output)) as space, drafting(space, "history", extends=True) as draft:
-        old = space.result
+        old, record = space.result, dict(space.result.record)
         scores, stored = (draft.add_rows(n, old[n].with_length(total)) for n in ("scores", "ids"))
         for at in scores.chunks[len(old["scores"].chunks) :]:
-            os.renames(_linked(scores.location / scores.key(0)), scores.location / scores.key(at))
-        index = IdIndex(Writer(draft, None, {}, False), old["id_index"].with_length(0))
-        keys, largest = [], old.record["largest_id"]
-        for at in stored.chunks:
-            chunk = ids(at * stored.chunk_rows, min(total, (at + 1) * stored.chunk_rows))
+            (path := output / "scores" / scores.key(at)).parent.mkdir()
+            path.hardlink_to(output / "scores" / scores.key(0))
+        index = IdIndex(Writer(draft, None, {}, False), old["id_index"])
+        keys = np.empty(0, np.uint64)
+        for at in stored.chunks[record["rows"] // stored.chunk_rows :]:
+            chunk = ids(start := at * stored.chunk_rows, min(total, start + stored.chunk_rows))
             stored.write_chunk(at, chunk)
-            keys.append(id_keys(chunk))
-            largest = max(largest, chunk.max(keepdims=True).item())
-            while sum(map(len, keys)) >= rows:
-                night, *keys = np.split(np.concatenate(keys), [rows])
-                index.extend(night)
-        sources = [
-            {"name": f"{night}.parquet", "size": 1, "stamp": "", "rows": [at, at + rows]}
-            for night, at in enumerate(range(0, total, rows))
+            keys = np.r_[keys, id_keys(chunk[len(index.entries) + len(keys) - start :])]
+            while len(keys) >= rows:
+                index.extend(keys[:rows])
+                keys = keys[rows:]
+            record["largest_id"] = max(record["largest_id"], chunk.max(keepdims=True).item())
+        record["sources"] = [
+            {"name": f"{at}.parquet", "size": 1, "stamp": "", "rows": [at, at + rows]}
+            for at in range(0, total, rows)
         ]
-        record = {"identity": "history", "rows": total, "sources": sources, "largest_id": largest}
-        draft.commit(old.record | record)
-    _write(folder / "night.parquet", _values(rows, 2), ids(total, total + rows))
-
-
-def _linked(path: Any) -> str:
-    os.link(path, link := f"{path}.link")
-    return link
+        draft.commit(record | {"identity": "history", "rows": total})
 
 
 def _make_shards(model: Path, count: int, ids: str | None, folder: Path) -> None:
