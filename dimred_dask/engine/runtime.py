@@ -59,6 +59,8 @@ class Runtime:
     device: str = "cpu"
     scratch: str | None = None
     """A folder that every worker sees. None: the system's temporary folder."""
+    keeps_copies: bool = False
+    """`scratch` is one job's own, so a rerun may use the copies of the input that it finds."""
     progress: Progress = _no_progress
     checkpoints: Checkpoints | None = None
     checkpoint_seconds: float = 20.0

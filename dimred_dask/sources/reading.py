@@ -11,7 +11,6 @@ from dimred_dask.engine.data.matrix import Matrix
 from dimred_dask.engine.execute.reduce import map_each
 from dimred_dask.errors import InputError
 from dimred_dask.sources.files import COMPRESSIONS, EXAMPLE, Source, distinct, find
-from dimred_dask.sources.ndarrays.chunked import stage
 from dimred_dask.sources.options import Elsewhere, InputOptions, listed
 from dimred_dask.sources.parts import Part, Request, Side
 from dimred_dask.sources.stacks import StackedColumn
@@ -91,9 +90,19 @@ def _read_all(sources: Sequence[Source], request: Request) -> list[Any]:
     if remote := [source for source, found in zip(sources, opened, strict=True) if found is None]:
         fetched = iter(_module("netcdf3").read_remote(remote, request))
         opened = [next(fetched) if found is None else found for found in opened]
-    if not request.metadata_only:
-        stage([copy for found in opened for copy in getattr(found, "copies", ())])
+    for source, found in zip(sources, opened, strict=True):
+        _stage(getattr(found, "copies", ()), source, request)
     return opened
+
+
+def _stage(copies: Sequence[Any], source: Source, request: Request) -> None:
+    """It runs passes, so it is never called from a task."""
+    for at, copy in enumerate(copies):
+        if request.metadata_only:
+            room_for(copy.job_count, copy.job_bytes)
+        else:
+            asked = request.options.model_dump(exclude={"path", "storage_options", "allow"})
+            copy.stage((source.stamped(), asked, request.side, at, copy.shape, copy.dtype))
 
 
 def _read(source: Source, request: Request) -> Any:

@@ -1,15 +1,20 @@
 """Jobs that copy what cannot be sliced to scratch, run on the same workers as any pass."""
 
 import operator
+import time
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import Any, TypeAlias
 
 from dimred_dask.engine.execute.budget import BASELINE, budget, cores, reserve
 from dimred_dask.engine.execute.reduce import map_each
-from dimred_dask.engine.execute.scratch import TITLE
+from dimred_dask.engine.execute.scratch import TITLE, Folder, check_visible
 from dimred_dask.engine.runtime import current
 
-Result = TypeVar("Result")
+CopyJob: TypeAlias = Callable[[Path], Any]
+"""It writes files into a folder, and returns JSON."""
 
 
 def room_for(jobs: int, bytes_each: int) -> int:
@@ -20,5 +25,26 @@ def room_for(jobs: int, bytes_each: int) -> int:
     return at_once
 
 
-def run_all(jobs: Sequence[Callable[[], Result]], bytes_each: int) -> list[Result]:
-    return map_each(operator.call, jobs, title=TITLE, at_once=room_for(len(jobs), bytes_each))
+def copied(copies: Sequence[tuple[Any, Sequence[CopyJob]]], bytes_each: int) -> list[Folder]:
+    """A folder for each name and its jobs, whose `outcome` lists what the jobs returned."""
+    folders, started = [Folder(name) for name, _ in copies], time.monotonic()
+    lacking = [
+        (folder, jobs)
+        for folder, (_, jobs) in zip(folders, copies, strict=True)
+        if folder.outcome is None
+    ]
+    tasks = [partial(_write, job, folder.path) for folder, jobs in lacking for job in jobs]
+    done = iter(_run(tasks, bytes_each) if tasks else ())
+    seconds = time.monotonic() - started
+    for folder, jobs in lacking:
+        folder.finish(list(islice(done, len(jobs))), seconds)
+    return folders
+
+
+def _run(tasks: Sequence[Callable[[], Any]], bytes_each: int) -> list[Any]:
+    return map_each(operator.call, tasks, title=TITLE, at_once=room_for(len(tasks), bytes_each))
+
+
+def _write(job: CopyJob, folder: Path) -> Any:
+    check_visible(folder)
+    return job(folder)

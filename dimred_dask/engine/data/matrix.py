@@ -65,6 +65,11 @@ class Matrix(ABC):
         """A row as a message names it."""
         return f"row {row:,}"
 
+    def origin(self) -> tuple[str, ...] | None:
+        """Its first and last row in a job's input files; None if its values are not from there."""
+        ends = self.locate(0), self.locate(self.shape[0] - 1)
+        return None if self.in_memory or ends[0] == Matrix.locate(self, 0) else ends
+
     def keep_at_most(self, size: int) -> None:  # noqa: B027
         """A pass is to begin that leaves this many bytes for blocks kept from earlier ones."""
 
@@ -125,6 +130,9 @@ class Transposed(Matrix):
 
     def files_of(self, region: Region) -> Files:
         return self.source.files_of((region[1], region[0]))
+
+    def origin(self) -> tuple[str, ...] | None:
+        return (own := self.source.origin()) and (*own, "transposed")
 
     def transposed(self) -> Matrix:
         return self.source

@@ -24,6 +24,7 @@ from dimred_dask.engine.data.matrix import (
     overlaps,
     regular_edges,
 )
+from dimred_dask.engine.execute import kept
 from dimred_dask.engine.execute.budget import Allowance, allowance, budget, peak_bytes
 from dimred_dask.engine.execute.graph import Work, segments_of
 from dimred_dask.engine.execute.running import run_pass
@@ -36,11 +37,30 @@ TITLE = "copy to scratch"
 
 
 class Folder:
-    """A scratch folder that is deleted with this object. Copies sent to workers delete nothing."""
+    """A scratch folder that is deleted with this object. Copies sent to workers delete nothing.
 
-    def __init__(self) -> None:
-        self.path = Path(tempfile.mkdtemp(prefix="dimred-", dir=current().scratch))
-        weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
+    In a job, a folder that has a `name` and is finished stays until the job is done.
+    """
+
+    def __init__(self, name: Any = None) -> None:
+        place = kept.place_of(name)
+        self.path = place or Path(tempfile.mkdtemp(prefix="dimred-", dir=current().scratch))
+        self.outcome: Any = place and kept.load(place)
+        """What `finish` was given, in this run or an earlier one. None until then."""
+        if place and self.outcome is None:
+            shutil.rmtree(place, ignore_errors=True)
+            place.mkdir(parents=True)
+        if not place:
+            weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
+        self.is_kept = bool(place)
+
+    def finish(self, outcome: Any, seconds: float) -> None:
+        self.outcome = outcome
+        if self.is_kept:
+            kept.save(self.path, outcome, seconds)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"path": self.path}
 
 
 def check_visible(folder: Path) -> None:
@@ -62,12 +82,13 @@ class Tiles(Matrix):
         column_edges: np.ndarray,
         dtype: np.dtype,
         density: float | None,
+        name: Any = None,
     ) -> None:
         self.row_edges: np.ndarray = row_edges
         self.column_edges: np.ndarray = column_edges
         self.shape, self.dtype = (int(row_edges[-1]), int(column_edges[-1])), dtype
         self.density = density
-        self.folder = Folder()
+        self.folder = Folder(name)
         # For each tile: the first tile of its file, and its offset there.
         self.places = np.zeros((len(row_edges) - 1, len(column_edges) - 1, 2), dtype=np.int64)
 
@@ -114,13 +135,16 @@ def fill(
     piece: Callable[[Region, Array], tuple[Region, Array]] | None = None,
 ) -> Tiles:
     """Write each region of the stored `data` to `tiles`, or the `piece` that is made of it."""
-    work, started = Work(partial(_write_piece, tiles, piece), data=data), time.monotonic()
-    allowed, places = allowance(data, current().footprint), list[Any]()
-    with current().progress(TITLE, len(regions)) as advance:
-        run_pass(work, regions, segments_of(len(regions)), places.extend, allowed, advance)
-    for first, column, offsets in places:
+    started, is_kept = time.monotonic(), tiles.folder.outcome is not None
+    if not is_kept:
+        work, places = Work(partial(_write_piece, tiles, piece), data=data), list[Any]()
+        allowed = allowance(data, current().footprint)
+        with current().progress(TITLE, len(regions)) as advance:
+            run_pass(work, regions, segments_of(len(regions)), places.extend, allowed, advance)
+        tiles.folder.finish(places, time.monotonic() - started)
+    for first, column, offsets in tiles.folder.outcome:
         tiles.places[first : first + len(offsets), column] = [(first, at) for at in offsets]
-    current().passes.append(Pass(TITLE, data.shape[0], time.monotonic() - started))
+    current().passes.append(Pass(TITLE, data.shape[0], time.monotonic() - started, is_kept))
     return tiles
 
 
@@ -134,7 +158,9 @@ def made_ready(data: Dataset) -> tuple[Dataset, Allowance]:
     if matrix.row_copy is None:
         tall, columns = data.spans, panel_edges(data)
         rows = [regular_edges(s.stop - s.start, data.ideal_rows) + s.start for s in tall]
-        tiles = Tiles(np.unique(np.concatenate(rows)), columns, matrix.dtype, matrix.density)
+        edges, origin = np.unique(np.concatenate(rows)), matrix.origin()
+        name = origin and (origin, matrix.dtype, edges.tolist(), columns.tolist())
+        tiles = Tiles(edges, columns, matrix.dtype, matrix.density, name)
         matrix.row_copy = fill(tiles, data, list(product(tall, between(columns))))
     return replace(data, matrix=Copied(matrix.row_copy, matrix)), allowed
 

@@ -57,6 +57,9 @@ class BlockCache(Matrix):
     def locate(self, row: int) -> str:
         return self.source.locate(row)
 
+    def origin(self) -> tuple[str, ...] | None:
+        return None if self.in_memory else self.source.origin()
+
     def transposed(self) -> Matrix:
         """Blocks of columns take over the room that is left."""
         if self.in_memory:

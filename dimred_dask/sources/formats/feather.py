@@ -1,15 +1,17 @@
 """Feather, which is Arrow's own file format. Each record batch is read whole, in place."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from dimred_dask.engine.execute.scratch import Folder
 from dimred_dask.errors import InputError
 from dimred_dask.sources.files import Source
 from dimred_dask.sources.parts import Request
+from dimred_dask.sources.staging import CopyJob
 from dimred_dask.sources.tables.partitions import Skipped, is_skipped
 from dimred_dask.sources.tables.table import (
     ArrowTable,
@@ -63,10 +65,10 @@ class FeatherTable(ArrowTable):
     def examples(self, name: str) -> Sequence[float]:
         return self._examples.get(name, ())
 
-    def jobs(self, wanted: Wanted, alone: bool) -> list[Callable[[], Any]]:
+    def jobs(self, wanted: Wanted, alone: bool) -> list[CopyJob]:
         return []
 
-    def batches(self, wanted: Wanted, done: list[Any] | None) -> Batches:
+    def batches(self, wanted: Wanted, copy: Folder | None) -> Batches:
         return RecordBatches(self)
 
     def _count(self) -> None:

@@ -4,6 +4,7 @@ import shutil
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -18,29 +19,21 @@ from dimred_dask.sources.ndarrays.conventions import with_default_fill
 from dimred_dask.sources.ndarrays.cube import Box, Cube, plain, plain_dtype
 from dimred_dask.sources.ndarrays.tree import Node, Tree
 from dimred_dask.sources.parts import Part, Request, Side
-from dimred_dask.sources.staging import run_all
+from dimred_dask.sources.staging import copied
 
 netCDF4 = require("netCDF4", "netcdf", "Reading classic NetCDF files")
 
 _FETCH_BYTES = 16 << 20
+_COPY = "copy.nc"
 _ONE_AT_A_TIME = threading.RLock()  # the C library is not safe for threads
 
 
 class _File:
     """The library opens only paths, so an object is first copied to scratch."""
 
-    def __init__(self, source: Source) -> None:
-        self.source, self.folder = source, Folder() if source.location.remote else None
-        self.path = str(self.folder.path / "copy.nc" if self.folder else source.location)
-
-    def fetch(self) -> None:
-        check_visible(Path(self.path).parent)
-        with (
-            self.source.explained(),
-            self.source.location.open() as remote,
-            open(self.path, "wb") as copy,
-        ):
-            shutil.copyfileobj(remote, copy, _FETCH_BYTES)
+    def __init__(self, source: Source, folder: Folder | None = None) -> None:
+        self.source, self.folder = source, folder
+        self.path = str(folder.path / _COPY if folder else source.location)
 
     @contextmanager
     def opened(self) -> Iterator[Any]:
@@ -92,9 +85,14 @@ def read(source: Source, request: Request) -> Part | Side:
 
 
 def read_remote(sources: Sequence[Source], request: Request) -> list[Part | Side]:
-    files = [_File(source) for source in sources]
-    run_all([file.fetch for file in files], 3 * _FETCH_BYTES)
+    copies = [(source.stamped(), [partial(_fetch, source)]) for source in sources]
+    files = map(_File, sources, copied(copies, 3 * _FETCH_BYTES))
     return [_read(file, request) for file in files]
+
+
+def _fetch(source: Source, folder: Path) -> None:
+    with source.explained(), source.location.open() as remote, open(folder / _COPY, "wb") as copy:
+        shutil.copyfileobj(remote, copy, _FETCH_BYTES)
 
 
 def _read(file: _File, request: Request) -> Part | Side:

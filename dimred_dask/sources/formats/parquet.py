@@ -1,6 +1,6 @@
 """Parquet. A row group is read whole if it is small, and else streamed, or cut up on scratch."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from decimal import Decimal
 from functools import cached_property, lru_cache, partial
@@ -18,6 +18,7 @@ from dimred_dask.engine.execute.scratch import Folder
 from dimred_dask.errors import RunError
 from dimred_dask.sources.files import Source
 from dimred_dask.sources.parts import Request
+from dimred_dask.sources.staging import CopyJob
 from dimred_dask.sources.tables.cursors import WINDOW_BYTES, cursor
 from dimred_dask.sources.tables.partitions import Skipped, is_skipped
 from dimred_dask.sources.tables.table import (
@@ -152,26 +153,27 @@ class ParquetTable(ArrowTable):
         """Where each column starts among Parquet's own."""
         return accumulate(map(_leaves, self.types.values()), initial=0)
 
-    def jobs(self, wanted: Wanted, alone: bool) -> list[Callable[[], Any]]:
+    def jobs(self, wanted: Wanted, alone: bool) -> list[CopyJob]:
         """Streaming many columns side by side would take too much memory."""
         if len(wanted.numbers) <= _PANEL or not RowGroups(self, wanted).too_large:
             return []
-        self.folder, pieces = Folder(), Streamed(self, wanted)
+        pieces = Streamed(self, wanted)
         self.panels = [*pieces.panels(wanted.numbers), *([name] for name in wanted.others)]
         return [
-            partial(_copy, pieces, self.folder.path, group, number, panel)
+            partial(_copy, pieces, group, number, panel)
             for group in range(len(pieces.groups) - 1)
             for number, panel in enumerate(self.panels)
         ]
 
-    def batches(self, wanted: Wanted, done: list[Any] | None) -> Batches:
+    def batches(self, wanted: Wanted, copy: Folder | None) -> Batches:
         groups = RowGroups(self, wanted)
-        if not done:
+        if not copy:
             return Streamed(self, wanted) if groups.too_large else groups
+        done = copy.outcome
         runs = done[:: len(self.panels)]
         if any(lengths != runs[at // len(self.panels)] for at, lengths in enumerate(done)):
             raise RunError(f"Arrow cut the columns of {self.source} into unequal batches.")
-        staged = Staged(self.source, self.folder, groups.types, self.panels, runs)
+        staged = Staged(self.source, copy, groups.types, self.panels, runs)
         staged.nullable = groups.nullable
         return staged
 
@@ -186,7 +188,7 @@ def read(source: Source, request: Request) -> Table:
         raise
 
 
-def _copy(pieces: Streamed, folder: Path, group: int, number: int, panel: list[str]) -> list[int]:
+def _copy(pieces: Streamed, group: int, number: int, panel: list[str], folder: Path) -> list[int]:
     # An Arrow file cannot hold a dictionary that changes from batch to batch.
     batches = (
         pa.RecordBatch.from_arrays([_plain(batch[name]) for name in panel], panel)

@@ -9,7 +9,7 @@ import lzma
 import re
 import tempfile
 import zipfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from itertools import chain, islice
@@ -21,18 +21,20 @@ import pyarrow as pa
 from dimred_dask.engine.data.dataset import BLOCK_BYTES
 from dimred_dask.engine.data.matrix import regular_edges
 from dimred_dask.engine.execute.budget import BASELINE, reserve
-from dimred_dask.engine.execute.scratch import Folder, check_visible
+from dimred_dask.engine.execute.scratch import Folder
 from dimred_dask.engine.resources import usable_cores
 from dimred_dask.engine.runtime import current
 from dimred_dask.errors import InputError
 from dimred_dask.sources.files import COMPRESSIONS, Source
 from dimred_dask.sources.options import CsvOptions
 from dimred_dask.sources.parts import Request
+from dimred_dask.sources.staging import CopyJob
 from dimred_dask.sources.tables.aligned import is_aligned, squeezed, squeezed_start
 from dimred_dask.sources.tables.cells import DISTINCT_CELLS, FROM_ZERO, Converter, are_numbers
 from dimred_dask.sources.tables.dialect import LONGEST_LINE, connect, duckdb, sniff
 from dimred_dask.sources.tables.numerals import missing_marks, number
 from dimred_dask.sources.tables.partitions import Skipped, is_skipped
+from dimred_dask.sources.tables.spelling import plain_type
 from dimred_dask.sources.tables.table import Batches, Staged, Table, Wanted, write_run
 from dimred_dask.sources.tables.values import examples_of
 
@@ -46,8 +48,8 @@ _COLUMN_BYTES = 24_000
 _MOST_THREADS = 4
 _FEW_WORDS = 3
 """A column that starts with no more distinct cells may be numbers after a run of gaps."""
-Parsed = tuple[list[list[int]], Converter]
-"""The lengths of each run's batches, and what the cells have shown."""
+Parsed = tuple[list[list[int]], dict[str, list[str | int]], bool]
+"""The lengths of each run's batches, the forms of ids and labels, and if rows were left out."""
 
 
 class TextTable(Table):
@@ -89,20 +91,24 @@ class TextTable(Table):
     def examples(self, name: str) -> Sequence[float]:
         return self._examples.get(name, ())
 
-    def jobs(self, wanted: Wanted, alone: bool) -> list[Callable[[], Any]]:
-        self.folder = Folder()
+    def jobs(self, wanted: Wanted, alone: bool) -> list[CopyJob]:
         cores = min(current().workers or usable_cores(), _MOST_THREADS) if alone else 1
         threads = max(1, min(cores, 12 * BLOCK_BYTES // self.bytes_per_thread))
         self.bytes_per_job = threads * self.bytes_per_thread + 4 * BLOCK_BYTES
         return [partial(self._stage, wanted, threads)]
 
-    def batches(self, wanted: Wanted, done: list[Any] | None) -> Batches:
-        if not done:
-            (sample := self.folder.path / "sample").write_text("".join(self._sample()), "utf-8")
-        runs, cells = done[0] if done else self._parse(sample, wanted, 1)
-        staged = _StagedText(self.source, self.folder, cells.types, [wanted.names], runs)
-        staged.forms, staged.lacks_empty_rows = cells.forms, cells.lacks_empty_rows
-        if done is None and self.sampled_share < 1:
+    def batches(self, wanted: Wanted, copy: Folder | None) -> Batches:
+        if (folder := copy) is None:
+            folder = Folder()
+            (sample := folder.path / "sample").write_text("".join(self._sample()), "utf-8")
+            folder.finish([self._parse(sample, wanted, 1, folder.path)], 0)
+        ((runs, seen, lacks_empty_rows),) = folder.outcome
+        forms = {name: frozenset(own) for name, own in seen.items()}
+        types = dict.fromkeys(wanted.numbers, pa.float64())
+        types |= {name: plain_type(own, name == wanted.ids) for name, own in forms.items()}
+        staged = _StagedText(self.source, folder, types, [wanted.names], runs)
+        staged.forms, staged.lacks_empty_rows = forms, lacks_empty_rows
+        if copy is None and self.sampled_share < 1:
             rows = int(staged.edges[-1])
             staged.edges, staged.estimated = (
                 regular_edges(int(rows / self.sampled_share), int(staged.edges[1])),
@@ -175,42 +181,44 @@ class TextTable(Table):
             elif len(cells) <= _FEW_WORDS and self.sampled_share < 1:
                 self.undecided.add(name)
 
-    def _stage(self, wanted: Wanted, threads: int) -> Parsed:
-        check_visible(self.folder.path)
+    def _stage(self, wanted: Wanted, threads: int, folder: Path) -> Parsed:
         if self.is_plain:
             # Other line ends or a line of spaces may lie below the sample. The copy has neither.
             with (
                 self._explained(),
                 suppress(duckdb.InvalidInputException, duckdb.NotImplementedException),
             ):
-                parsed = self._numbers_first(Path(str(self.source.location)), wanted, threads)
+                file = Path(str(self.source.location))
+                parsed = self._numbers_first(file, wanted, threads, folder)
                 self.source.check_unchanged()
                 return parsed
-        copy = self.folder.path / "plain"
+        copy = folder / "plain"
         with (
             self._text() as (_, text),
             self._explained(),
             copy.open("w", encoding="utf-8") as plain,
         ):
             plain.writelines(map(self._tidy, text))
-        parsed = self._parse(copy, wanted, threads)
+        parsed = self._parse(copy, wanted, threads, folder)
         copy.unlink()
         if not self.source.location.remote:
             self.source.check_unchanged()
         return parsed
 
-    def _parse(self, file: Path, wanted: Wanted, threads: int) -> Parsed:
+    def _parse(self, file: Path, wanted: Wanted, threads: int, folder: Path) -> Parsed:
         with self._explained():
-            return self._numbers_first(file, wanted, threads)
+            return self._numbers_first(file, wanted, threads, folder)
 
-    def _numbers_first(self, file: Path, wanted: Wanted, threads: int) -> Parsed:
+    def _numbers_first(self, file: Path, wanted: Wanted, threads: int, folder: Path) -> Parsed:
         """DuckDB is quickest at plain numbers. If one is not, all are converted from text."""
         if self.options.decimal != ",":
             with suppress(duckdb.ConversionException):
-                return self._write(file, wanted, threads, {*wanted.numbers})
-        return self._write(file, wanted, threads, set())
+                return self._write(file, wanted, threads, folder, {*wanted.numbers})
+        return self._write(file, wanted, threads, folder, set())
 
-    def _write(self, file: Path, wanted: Wanted, threads: int, parsed: set[str]) -> Parsed:
+    def _write(
+        self, file: Path, wanted: Wanted, threads: int, folder: Path, parsed: set[str]
+    ) -> Parsed:
         types = ["DOUBLE" if name in parsed else "VARCHAR" for name in self.places]
         query, parameters = self.dialect.reading(types)
         converter = Converter(str(self.source), self.places, wanted, self.options, self.undecided)
@@ -221,8 +229,9 @@ class TextTable(Table):
             runs: list[list[int]] = []
             for first in batches:
                 run = chain([first], islice(batches, _BATCHES_IN_A_FILE - 1))
-                runs.append(write_run(self.folder.path, len(runs), 0, run))
-        return runs, converter
+                runs.append(write_run(folder, len(runs), 0, run))
+        forms = {name: [*own] for name, own in converter.forms.items()}
+        return runs, forms, converter.lacks_empty_rows
 
     @property
     def _compression(self) -> str:

@@ -37,7 +37,6 @@ from dimred_dask.sources.ndarrays.chunked import (
     Place,
     Unpacked,
     pieces_of,
-    stage,
 )
 from dimred_dask.sources.ndarrays.codecs import COMPRESSORS
 from dimred_dask.sources.ndarrays.cube import Box, Cube, plain, plain_dtype, shape_of, size
@@ -274,7 +273,8 @@ def matrix_of(array: Any) -> Matrix:
     matrix.in_memory = isinstance(store, MemoryStore)
     remedy = 'use open_dataset(path, allow=["absent_chunks"]) or dask.array.from_zarr(X)'
     announce(checked_count(inventory.absent(array), cube, title, remedy=remedy))
-    stage(copies)
+    for copy in copies:
+        copy.stage(None)
     return matrix
 
 

@@ -22,7 +22,7 @@ from dimred_dask.sources.files import Source, missing
 from dimred_dask.sources.ndarrays.cube import Box, Cube, plain, plain_dtype, shape_of
 from dimred_dask.sources.ndarrays.limits import check_size
 from dimred_dask.sources.ndarrays.raw import REQUESTS_AT_ONCE, SLAB_BYTES, as_bytes, read_box
-from dimred_dask.sources.staging import run_all
+from dimred_dask.sources.staging import copied
 from dimred_dask.store.disk import uncache
 from dimred_dask.store.locations import Location, locate
 
@@ -187,20 +187,21 @@ class Unpacked(Chunked):
         self.of: Any = of
         self.grain = self._fine_grain(remote=False)
         self.job_bytes = 6 * SLAB_BYTES if self.streamed else of.buffers + self.chunk_bytes
+        self.job_count = prod(self.counts)
         copies.append(self)
 
     def place(self, index: Index) -> Place | None:
         check_visible(self.folder.path)
-        return Place(index, locate(self._path(index))) if self.written[index] else None
+        path = _chunk_file(self.folder.path, index)
+        return Place(index, locate(path)) if self.written[index] else None
 
-    def stage(self) -> None:
-        self.folder = Folder()
+    def stage(self, name: Any) -> None:
         jobs = [partial(self.write, index) for index in np.ndindex(self.counts)]
-        self.written = np.reshape(run_all(jobs, self.job_bytes), self.counts)
+        (self.folder,) = copied([(name, jobs)], self.job_bytes)
+        self.written = np.reshape(self.folder.outcome, self.counts)
 
-    def write(self, index: Index) -> bool:
+    def write(self, index: Index, folder: Path) -> bool:
         """False if the chunk is absent."""
-        check_visible(self.folder.path)
         with self.source.explained():
             if isinstance(self.of, Chunked):
                 if (place := self.of.place(index)) is None or (entry := place.file.stat()) is None:
@@ -208,7 +209,7 @@ class Unpacked(Chunked):
                     return False
                 extent = place.file, place.start, place.stop or entry.size
             pieces: Any = self.of.stream(*extent) if self.streamed else [self._whole(index)]
-            with open(self._path(index), "wb") as file:
+            with open(_chunk_file(folder, index), "wb") as file:
                 file.writelines(pieces)
                 if file.tell() != self.chunk_bytes:
                     raise EOFError(f"{extent[0]} does not hold a whole chunk")
@@ -221,14 +222,9 @@ class Unpacked(Chunked):
             values = np.pad(values, [(0, n) for n in np.subtract(self.chunks, values.shape)])
         return as_bytes(np.ascontiguousarray(values.transpose(self.order), self.stored))
 
-    def _path(self, index: Index) -> Path:
-        return self.folder.path / ".".join(map(str, index))
 
-
-def stage(copies: Sequence[Any]) -> None:
-    """It makes scratch folders and runs a pass, so it is never called from a task."""
-    for copy in copies:
-        copy.stage()
+def _chunk_file(folder: Path, index: Index) -> Path:
+    return folder / ".".join(map(str, index))
 
 
 def pieces_of(box: Box, chunks: Sequence[int]) -> list[Piece]:

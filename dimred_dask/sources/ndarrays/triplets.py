@@ -1,7 +1,6 @@
 """A sparse matrix that is stored as a list of entries in any order, sorted into CSR on scratch."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -15,7 +14,7 @@ from dimred_dask.sources.files import Source
 from dimred_dask.sources.ndarrays.chunked import Contiguous
 from dimred_dask.sources.ndarrays.limits import check_shape
 from dimred_dask.sources.ndarrays.sparse import PARTS, Compressed
-from dimred_dask.sources.staging import run_all
+from dimred_dask.sources.staging import copied
 from dimred_dask.store.locations import locate
 
 Entries: TypeAlias = tuple[np.ndarray, np.ndarray, np.ndarray]
@@ -29,6 +28,7 @@ class Triplets(Matrix):
 
     folder: Folder
     copy: Compressed
+    job_count = 1
 
     def __init__(
         self,
@@ -48,13 +48,13 @@ class Triplets(Matrix):
         self.job_bytes = buffers + _BYTES_AN_ENTRY * min(count, PIECE_ENTRIES) + 24 * shape[0]
         copies.append(self)
 
-    def stage(self) -> None:
-        self.folder = Folder()
-        (count,) = run_all([partial(self._sort, self.folder.path)], self.job_bytes)
+    def stage(self, name: Any) -> None:
+        (self.folder,) = copied([(name, [self._sort])], self.job_bytes)
+        (count,) = self.folder.outcome
         forms: Any = (count, self.dtype), (count, np.int32), (self.shape[0] + 1, np.int64)
         cubes = [
-            Contiguous(Source(locate(self.folder.path / name)), 0, (length,), np.dtype(dtype))
-            for name, (length, dtype) in zip(PARTS, forms, strict=True)
+            Contiguous(Source(locate(self.folder.path / part)), 0, (length,), np.dtype(dtype))
+            for part, (length, dtype) in zip(PARTS, forms, strict=True)
         ]
         self.copy = Compressed(cubes, self.shape, [])
         self.density, self.read_buffers = self.copy.density, self.copy.read_buffers
@@ -68,7 +68,6 @@ class Triplets(Matrix):
 
     def _sort(self, folder: Path) -> int:
         """Count each row's entries, deal them into bands of rows, and sort each band in memory."""
-        check_visible(folder)
         record = np.dtype([("row", np.int64), ("column", np.int32), ("value", self.dtype)])
         with self.source.explained():
             ends = self._list(folder / "listed", record)

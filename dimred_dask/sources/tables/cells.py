@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from dimred_dask.errors import InputError
 from dimred_dask.sources.options import CsvOptions
 from dimred_dask.sources.tables.numerals import looks_numeric, missing_marks, number, numbers_in
-from dimred_dask.sources.tables.spelling import Forms, forms_of, plain_type
+from dimred_dask.sources.tables.spelling import Forms, forms_of
 from dimred_dask.sources.tables.table import Wanted
 from dimred_dask.sources.tables.values import as_numbers, is_null
 
@@ -22,7 +22,7 @@ _TOTAL = re.compile("total|sum|gesamt", re.IGNORECASE)
 
 
 class Converter:
-    """It takes a file's batches in order. Ids and labels stay text; `types` says what they are."""
+    """It takes a file's batches in order. Ids and labels stay text; `forms` says what they are."""
 
     def __init__(
         self,
@@ -44,13 +44,6 @@ class Converter:
         self.lacks_empty_rows = False
         self.rows, self.total = 0, 0.0
         self.last: tuple[str, float] = "", 0.0
-
-    @property
-    def types(self) -> dict[str, pa.DataType]:
-        others = {
-            name: plain_type(own, name == self.wanted.ids) for name, own in self.forms.items()
-        }
-        return dict.fromkeys(self.wanted.numbers, pa.float64()) | others
 
     def converted(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         yield from map(self._convert, filter(len, self._without_padding(batches)))

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from dimred_dask.engine.data.matrix import InMemory
 from dimred_dask.errors import InputError
 from dimred_dask.sources.layout import Layout, some
 from dimred_dask.sources.parts import Part, Request, Side
-from dimred_dask.sources.staging import room_for, run_all
+from dimred_dask.sources.staging import copied, room_for
 from dimred_dask.sources.tables.checks import check_tables, require
 from dimred_dask.sources.tables.counters import counters_and_dates
 from dimred_dask.sources.tables.in_range import rows_in_range
@@ -175,9 +174,14 @@ def _load(tables: Sequence[Table], wanted: Wanted, request: Request) -> list[Bat
     if request.metadata_only:
         room_for(sum(map(len, jobs)), size)
         return [table.batches(own, None) for table, own in asked]
-    done = iter(run_all([job for own in jobs for job in own], size) if any(jobs) else [])
+    named = [
+        ((table.source.stamped(), replace(own, unasked=frozenset()), sorted(own.unasked)), its)
+        for (table, own), its in zip(asked, jobs, strict=True)
+        if its
+    ]
+    copies = iter(copied(named, size))
     return [
-        table.batches(own, list(islice(done, len(its))))
+        table.batches(own, next(copies) if its else None)
         for (table, own), its in zip(asked, jobs, strict=True)
     ]
 

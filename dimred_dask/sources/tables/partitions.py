@@ -1,6 +1,5 @@
 """Hive partitions: a folder named `date=2027-01-03` gives its files a column of one value."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -8,10 +7,12 @@ from urllib.parse import unquote
 
 import numpy as np
 
+from dimred_dask.engine.execute.scratch import Folder
 from dimred_dask.errors import InputError
 from dimred_dask.sources.files import Source
 from dimred_dask.sources.parts import Request
 from dimred_dask.sources.ranges import within
+from dimred_dask.sources.staging import CopyJob
 from dimred_dask.sources.tables.table import Batches, Table, Wanted
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -25,10 +26,10 @@ class Skipped(Table):
     def __init__(self, source: Source) -> None:
         self.source, self.types = source, {}
 
-    def jobs(self, wanted: Wanted, alone: bool) -> list[Callable[[], Any]]:
+    def jobs(self, wanted: Wanted, alone: bool) -> list[CopyJob]:
         raise NotImplementedError
 
-    def batches(self, wanted: Wanted, done: list[Any] | None) -> Batches:
+    def batches(self, wanted: Wanted, copy: Folder | None) -> Batches:
         raise NotImplementedError
 
 

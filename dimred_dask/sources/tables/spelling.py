@@ -3,7 +3,7 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
-Forms = frozenset[str | int | pa.DataType]
+Forms = frozenset[str | int]
 """What has been seen in a column: kinds of cell, counts of decimal places, and types of time.
 
 The forms of several batches or files are the union of their own.
@@ -39,18 +39,18 @@ def naming_type(forms: Forms, are_ids: bool) -> pa.DataType:
     if "final zero" in forms and sum(isinstance(form, int) for form in forms) > 1:
         return pa.string()
     for coarse, fine in (_TIMES[:2], _TIMES[2:]):
-        if {coarse, fine} & forms and forms <= {coarse, fine, "gap"}:
-            return fine if fine in forms else coarse
+        if forms - {"gap"} and forms <= {str(coarse), str(fine), "gap"}:
+            return fine if str(fine) in forms else coarse
     return plain_type(forms, are_ids)
 
 
-def _time(cells: pa.Array) -> pa.DataType | None:
+def _time(cells: pa.Array) -> str | None:
     for kind in _TIMES if _all(cells[:1], r"^\d{4}-\d\d-\d\d") else ():
         try:
             cells.cast(kind)
         except pa.ArrowInvalid:
             continue
-        return kind
+        return str(kind)
     return None
 
 

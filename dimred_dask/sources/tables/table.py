@@ -14,7 +14,7 @@ from dimred_dask.engine.execute.reduce import map_each
 from dimred_dask.engine.execute.scratch import Folder, check_visible
 from dimred_dask.errors import InputError
 from dimred_dask.sources.files import Source
-from dimred_dask.sources.staging import room_for
+from dimred_dask.sources.staging import CopyJob, room_for
 
 SPARK_VECTOR = ("type", "size", "indices", "values")
 """The fields of a Spark ML vector. A dense one has only a type and values."""
@@ -82,12 +82,12 @@ class Table(ABC):
     bytes_to_open: int = 0
 
     @abstractmethod
-    def jobs(self, wanted: Wanted, alone: bool) -> list[Callable[[], Any]]:
+    def jobs(self, wanted: Wanted, alone: bool) -> list[CopyJob]:
         """What must be copied to scratch first. A table that is `alone` may use every core."""
 
     @abstractmethod
-    def batches(self, wanted: Wanted, done: list[Any] | None) -> Batches:
-        """Given what the jobs returned, or None if they were not run and only a plan is wanted."""
+    def batches(self, wanted: Wanted, copy: Folder | None) -> Batches:
+        """Given what the jobs wrote, or None if there are none or only a plan is wanted."""
 
     def converts(self, name: str) -> bool:
         """Whether a column that is not of numbers may be read as such."""
@@ -164,7 +164,6 @@ def each_table(
 
 def write_run(folder: Path, run: int, panel: int, batches: Iterable[pa.RecordBatch]) -> list[int]:
     """Store one file of a `Staged`, and return its batches' lengths."""
-    check_visible(folder)
     lengths, writer = [], None
     with pa.OSFile(str(folder / f"{run}.{panel}"), "wb") as file:
         for batch in batches:
