@@ -11,15 +11,16 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
+from dimred_dask.engine.execute.kept import job_scratch
 from dimred_dask.errors import InputError, RunError
 from dimred_dask.store.disk import Disk, sync
 from dimred_dask.store.locations import Location
 from dimred_dask.store.locks import Lock, acquire
-from dimred_dask.store.result import METADATA, Result, digest, find_result
+from dimred_dask.store.result import METADATA, Result, find_result
 from dimred_dask.store.swapping import WORK, exchange, is_our_kind, link_foreign_files
 
 _MARKER = "job"
@@ -164,16 +165,10 @@ class Workspace:
                     self._undo_half_a_swap()
         sync(str(self.output.parent))
 
-    @contextmanager
-    def scratch(self, base: str | None) -> Iterator[str]:
-        """A temporary folder. If the job is killed, the next job for this output removes it."""
+    def scratch(self, base: str | None) -> AbstractContextManager[str]:
+        """The scratch folder of the job that has begun."""
         base = base or (tempfile.gettempdir() if self.folder.remote else str(self.folder))
-        prefix = f"dimred-{digest(str(self.output))[:16]}-"
-        os.makedirs(base, exist_ok=True)
-        for stale in Path(base).glob(f"{prefix}*"):
-            shutil.rmtree(stale, ignore_errors=True)
-        with tempfile.TemporaryDirectory(None, prefix, base, ignore_cleanup_errors=True) as path:
-            yield path
+        return job_scratch(base, str(self.output), self.marker["key"])
 
     def _sweep(self) -> None:
         used = self.result.files if self.result else set()

@@ -103,7 +103,7 @@ def _running(compute: ComputeOptions, space: Workspace) -> Iterator[Runtime]:
         if "cluster" in compute.model_fields_set:  # else a caller's own Client, if there is one
             cluster = connect(compute.cluster, compute.workers, compute.memory)
             settings["client"] = stack.enter_context(cluster)
-        limits = {"memory": compute.memory, "workers": compute.workers}
+        limits = {"memory": compute.memory, "workers": compute.workers, "keeps_copies": True}
         stack.enter_context(computing_on(compute.device))
         try:
             yield stack.enter_context(using(**settings, **limits, notices=[], passes=[]))
