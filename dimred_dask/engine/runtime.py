@@ -70,6 +70,8 @@ class Runtime:
     passes: list[Pass] = field(default_factory=list)
     staging_peaks: list[int] = field(default_factory=list)
     """The bytes that parsing an input to scratch takes, or would take, for a plan."""
+    needs: list[int] | None = None
+    """In a plan: the bytes that each part of the job needs. Only the largest is then refused."""
 
 
 _installed: ContextVar[Runtime | None] = ContextVar("runtime", default=None)

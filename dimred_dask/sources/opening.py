@@ -76,6 +76,8 @@ def open_requested(request: Request, sources: Sequence[Source]) -> Dataset:
         if not keep.any():
             raise InputError(f"No row of {filled[0].name} lies in input.range, {given.range}.")
         data = _with_rows(data, Runs.where(keep))
+    elif given.range and data.provenance.estimated:  # a plan allows for picking several runs
+        data = _with_rows(data, Runs(np.array([0, 0]), np.array([0, 0, data.shape[0]])))
     announce(data.provenance.absent_chunks)
     first = replace(filled[0], quantity=quantity)
     return prepared(*((data, model) if model else choose(data, first, request)))

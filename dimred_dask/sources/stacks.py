@@ -15,6 +15,7 @@ from dimred_dask.engine.data.matrix import (
     overlaps,
     regular_edges,
 )
+from dimred_dask.engine.data.text import TextSize, largest, text_size
 from dimred_dask.errors import InputError
 from dimred_dask.numerics.blocks.arrays import Array, is_sparse
 from dimred_dask.numerics.blocks.tiles import stack
@@ -85,6 +86,10 @@ class StackedColumn:
         if self.dtype.kind == "O":
             pieces = [piece if piece.dtype == TEXT else storable(piece, TEXT) for piece in pieces]
         return np.concatenate([np.empty(0, self.dtype), *pieces], dtype=self.dtype)
+
+    def text_size(self, rows: slice) -> TextSize:
+        parts = overlaps(self.starts, rows)
+        return largest(*(text_size(self.parts[at], part) for at, part, _ in parts))
 
     def files_of(self, rows: slice) -> Files:
         return _files_of(self.parts, self.starts, rows)

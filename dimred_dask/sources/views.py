@@ -16,6 +16,7 @@ from dimred_dask.engine.data.matrix import (
     grouped_edges,
     overlaps,
 )
+from dimred_dask.engine.data.text import TextSize, largest, text_size
 from dimred_dask.errors import InputError
 from dimred_dask.numerics.blocks.arrays import Array, is_sparse
 from dimred_dask.numerics.blocks.tiles import joined
@@ -117,6 +118,10 @@ class RowsOfColumn:
         covers = _covers(self.runs.in_source(rows), self.bands)
         pieces = [self.source[cover][within] for cover, within in covers]
         return np.concatenate([np.empty(0, self.dtype), *pieces])
+
+    def text_size(self, rows: slice) -> TextSize:
+        covers = _covers(self.runs.in_source(rows), self.bands)
+        return largest(*(text_size(self.source, cover) for cover, _ in covers))
 
     def files_of(self, rows: slice) -> Files:
         return files_of_column(self.source, self.runs.span_in_source(rows))

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from dimred_dask.engine.data.matrix import Files, InMemory, Matrix, Region, between, grouped_edges
+from dimred_dask.engine.data.text import TextSize
 from dimred_dask.errors import InputError
 from dimred_dask.numerics.blocks.arrays import Array, dense, to_host
 from dimred_dask.numerics.blocks.finite import first_non_finite
@@ -131,6 +132,8 @@ class Dataset:
     """How the source's columns became these features. A model keeps it, to do the same again."""
     provenance: Any = None
     """The files and coordinates that the rows came from, for the result's record."""
+    text_sizes: dict[str, TextSize] = field(default_factory=dict)
+    """Of `ids` and `labels`, if they are text and have been measured."""
     block_bytes: int = BLOCK_BYTES
     is_light: bool = False
 
@@ -213,6 +216,7 @@ class Dataset:
         """The same rows, with these features in memory. Rows of NaN are the ones left out."""
         same_rows = Dataset(InMemory(values), (), self.ids, self.labels, self.weights)
         same_rows = replace(same_rows, unlabelled=self.unlabelled, provenance=self.provenance)
+        same_rows = replace(same_rows, text_sizes=self.text_sizes)
         return same_rows.where(is_present) if np.isnan(values[:, 0]).any() else same_rows
 
     def checked(self) -> Dataset:

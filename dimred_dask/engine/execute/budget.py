@@ -22,6 +22,13 @@ _TASKS_PER_CORE = {False: 1.5, True: 3}
 """By whether the data is remote. Those beyond one a core run only while reads wait for storage."""
 
 
+class BudgetError(InputError):
+    """A part of a job needs too much memory. The arguments are the message and the bytes."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
 @dataclass(frozen=True)
 class Allowance:
     """How many of a pass's tasks may run at once: in this process, and in a cluster's worker."""
@@ -85,18 +92,23 @@ def _waiting_bytes(data: Dataset, footprint: Footprint) -> int:
 
 
 def reserve(needed: int) -> None:
+    if (needs := current().needs) is not None:
+        needs.append(needed)
+        return
     if needed > (ulimit_memory() or needed):
         mapped = needed + unused_address_space()  # ulimit counts KiB, which leaves 2% to spare
-        raise InputError(
+        raise BudgetError(
             f"This job needs {in_units(needed)} of memory, and so {in_units(mapped)} of address "
             f"space. Raise ulimit -v and -d to {math.ceil(mapped / 1e6) * 1000} or more, "
-            "or ask for less (fewer workers, components, landmarks or features)."
+            "or ask for less (fewer workers, components, landmarks or features).",
+            needed,
         )
     if needed > budget():
-        raise InputError(
+        raise BudgetError(
             f"This job needs {in_units(needed)} of memory, and the budget is {in_units(budget())}. "
             f"Raise compute.memory to {-(-needed // 1_000_000)}MB or more, or ask for less "
-            "(fewer components, landmarks or features)."
+            "(fewer components, landmarks or features).",
+            needed,
         )
 
 

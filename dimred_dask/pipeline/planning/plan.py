@@ -1,17 +1,22 @@
 """`dimred plan`: what a job would do. It writes nothing, and starts no cluster."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
-from dimred_dask.engine.execute.budget import budget
-from dimred_dask.engine.runtime import using
+from dimred_dask.engine.data.dataset import Dataset
+from dimred_dask.engine.execute.budget import BudgetError, budget, reserve
+from dimred_dask.engine.runtime import quietly, using
 from dimred_dask.errors import InputError
+from dimred_dask.models import read_model
 from dimred_dask.numerics.blocks.arrays import score_dtype
 from dimred_dask.pipeline.config.sections import load_config
 from dimred_dask.pipeline.planning.identity import Job
-from dimred_dask.pipeline.planning.schedule import schedule
+from dimred_dask.pipeline.planning.schedule import Schedule, schedule
 from dimred_dask.pipeline.steps.limits import limit_folds
+from dimred_dask.store.result import Result
 from dimred_dask.store.workspace import occupant
 
 _ACTIONS = {
@@ -28,14 +33,11 @@ def plan_job(
     """The plan as JSON. Each `estimated` lists the keys beside it that depend on the values."""
     job = Job.of(load_config(config, overrides))
     compute, wanted, fitted = job.config.sections.compute, job.wanted, job.model_id is not None
-    with using(
-        memory=compute.memory, workers=compute.workers, client=None, notices=[], staging_peaks=[]
-    ) as runtime:
-        data = job.inputs.open(job.steps[0] if fitted else None, metadata_only=True)
-        planned = schedule(job, data)
+    with using(memory=compute.memory, workers=compute.workers, client=None):
+        data, planned, peaks = _planned(job)
         memory = {
             "tasks": planned.tasks,
-            "peak_memory_bytes": max(planned.peak, *runtime.staging_peaks, 0),
+            "peak_memory_bytes": max(planned.peak, *peaks, 0),
         }
         memory["memory_budget_bytes"] = budget()
     steps: list[dict[str, Any]] = [
@@ -79,6 +81,29 @@ def plan_job(
         "action": _action(job),
         "estimated": sorted(estimated | ({"shape"} if data.provenance.estimated else set())),
     }
+
+
+@contextmanager
+def naming_enough_memory(job: Job, appended_to: Result | None) -> Iterator[None]:
+    """If one part of a job is refused, name the memory that will also do for the later parts."""
+    try:
+        yield
+    except BudgetError as refusal:
+        if appended_to:
+            job = replace(job, model=read_model(appended_to))
+        with quietly(), using(client=None, checkpoints=None):
+            _planned(job, refusal.args[1])
+        raise
+
+
+def _planned(job: Job, needed: int = 0) -> tuple[Dataset, Schedule, list[int]]:
+    """The input from its metadata, its schedule, and the peaks of copying it to scratch."""
+    needs, model = [needed], job.steps[0] if job.model_id is not None else None
+    with using(notices=[], staging_peaks=[], needs=needs) as runtime:
+        data = job.inputs.open(model, metadata_only=True)
+        planned = schedule(job, data)
+    reserve(max(needs))
+    return data, planned, runtime.staging_peaks
 
 
 def _action(job: Job) -> str:

@@ -17,15 +17,18 @@ from dimred_dask.pipeline.planning.identity import Job
 from dimred_dask.pipeline.steps.fitting import planned, with_components
 from dimred_dask.pipeline.steps.limits import held_out_bytes
 from dimred_dask.pipeline.steps.projection import (
+    CARRIED,
     SHORT_TEXT_BYTES,
     row_array,
     stored_scores,
+    text_bytes,
     writing_footprint,
 )
 from dimred_dask.store.arrays import TEXT, stored_dtype
 from dimred_dask.store.locations import locate
+from dimred_dask.store.rows import LARGEST_CHUNK, rows_at_once
 
-_LONG_TEXT_BYTES = 512
+_LONG_TEXT_BYTES = 4096
 
 
 @dataclass(frozen=True)
@@ -70,7 +73,7 @@ def schedule(job: Job, data: Dataset) -> Schedule:
     steps, fitted, wanted, choice = job.steps, job.model_id is not None, job.wanted, None
     if fitted:
         steps[0].scores(data)
-    if options := job.config.sections.cross_validate:
+    if not fitted and (options := job.config.sections.cross_validate):
         choice = plan_choice(steps, data, options)
         steps = with_components(steps, choice.n_components)
         loads.append((data.where(is_labelled), choice.footprint))  # taking rows makes a copy
@@ -99,12 +102,21 @@ def schedule(job: Job, data: Dataset) -> Schedule:
     rebuilt = data.shape[1] * (1 + outgrows_float32(data.dtype))
     cells = [max(widths), *(rebuilt if name == "reconstruction" else 1 for name in wanted.include)]
     sizes = [count * score_dtype(data.dtype).itemsize for count in cells]
-    carried = [column.dtype for column in (data.ids, data.labels) if column is not None]
-    for text in (SHORT_TEXT_BYTES, _LONG_TEXT_BYTES):  # a plan reads no id, so it allows for both
-        more = [text if stored_dtype(dtype) == TEXT else dtype.itemsize for dtype in carried]
+    carried = {name: own.dtype for name in CARRIED if (own := getattr(data, name)) is not None}
+    texts = [name for name, dtype in carried.items() if stored_dtype(dtype) == TEXT]
+    sizes += [dtype.itemsize for name, dtype in carried.items() if name not in texts]
+    for more in _text_entries(data, texts, sizes):
         loads.append((data, writing_footprint(data, parts, sizes + more)))
     reserve(max(peak_bytes(*load, 1) for load in loads))  # so that one figure does for all passes
     return Schedule(plans, widths, loads, choice)
+
+
+def _text_entries(data: Dataset, names: list[str], others: list[int]) -> list[list[int]]:
+    """The bytes of an id and a label. A plan reads none, so it allows for the worst lengths."""
+    if data.text_sizes or not names:
+        return [[text_bytes(data, name) for name in names]]
+    fills_a_tile = max(SHORT_TEXT_BYTES, LARGEST_CHUNK // rows_at_once(data, others))
+    return [[min(size, _LONG_TEXT_BYTES)] * len(names) for size in (fills_a_tile, _LONG_TEXT_BYTES)]
 
 
 def state_bytes(value: Any) -> int:

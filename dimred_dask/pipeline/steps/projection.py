@@ -1,7 +1,6 @@
 """What a job makes of each block of rows, and the arrays that take it."""
 
 import math
-import sys
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -9,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from dimred_dask.engine.data.dataset import Block, Check, Dataset, is_present, no_check
+from dimred_dask.engine.data.text import TextSize
+from dimred_dask.engine.passes.text_sizes import with_text_sizes
 from dimred_dask.engine.runtime import Footprint, using
 from dimred_dask.methods.base import Method, naming_rows, refuse_overflow
 from dimred_dask.methods.checking import ScoreCheck
@@ -17,7 +18,7 @@ from dimred_dask.sources import in_input_units
 from dimred_dask.store.arrays import TEXT, StoredArray, StoredMatrix, blank, stored_dtype
 from dimred_dask.store.draft import Draft
 from dimred_dask.store.locations import Location
-from dimred_dask.store.rows import chunk_rows, rows_at_once, write_rows
+from dimred_dask.store.rows import LARGEST_CHUNK, chunk_rows, rows_at_once, write_rows
 
 CARRIED = ("ids", "labels")
 DROPPED, FILLED, SCATTER = "dropped", "filled", "scatter"
@@ -26,7 +27,8 @@ Counts = dict[str, Any]
 _AXES = {"scores": ("sample", "component"), "reconstruction": ("sample", "feature")}
 SHORT_TEXT_BYTES = 96
 """An id or a label, as a Python string, counts as at least this."""
-_TEXT_SAMPLE = 1000
+_USUAL_TEXT_BUFFERS = 2 * LARGEST_CHUNK
+"""So much is within what the readers and the baseline allow for."""
 
 
 @dataclass(frozen=True)
@@ -92,13 +94,19 @@ class Projection:
         offset: int = 0,
     ) -> Counts:
         parts = [step.projection_footprint(data, step.n_components_) for step in self.steps]
+        data = with_text_sizes(data) if any(name in arrays for name in CARRIED) else data
         sizes = [_entry_bytes(data, name, a.shape[1:], a.dtype) for name, a in arrays.items()]
+        footprint = writing_footprint(data, parts, sizes)
+        for name in data.text_sizes.keys() & arrays:
+            # An append fills chunks whose length was chosen for the first rows' text.
+            chunk = min(arrays[name].chunk_rows, data.shape[0]) * data.text_sizes[name].entry
+            footprint = replace(footprint, task=footprint.task + 4 * max(0, chunk - LARGEST_CHUNK))
         floats = {name: array.dtype for name, array in arrays.items() if array.dtype.kind == "f"}
         check: Check = no_check
         if self.done == len(self.steps) - 1 and self._asked_of_last <= {"t2"}:
             data, check = self.steps[-1].deferring_check(data)
         produce = replace(self.for_tasks(), dtypes=floats, check=check)
-        with using(footprint=writing_footprint(data, parts, sizes)):
+        with using(footprint=footprint):
             return write_rows(draft, phase, data, produce, arrays, sizes, offset)
 
     def layout(self, data: Dataset, folder: Location, will_grow: bool) -> dict[str, StoredArray]:
@@ -158,14 +166,16 @@ def writing_footprint(data: Dataset, parts: list[Footprint], entries: list[int])
     tile = sum(entries) * rows_at_once(data, entries)
     ragged = sum(2 * min(data.block_rows * size, 4 << 20) for size in entries)
     task = max((part.task for part in parts), default=0) + 3 * tile
+    task += sum(max(0, size.buffers - _USUAL_TEXT_BUFFERS) for size in data.text_sizes.values())
     return Footprint(task=task, summary=ragged, held=sum(part.held for part in parts))
 
 
+def text_bytes(data: Dataset, name: str) -> int:
+    return max(SHORT_TEXT_BYTES, data.text_sizes.get(name, TextSize()).entry)
+
+
 def _entry_bytes(data: Dataset, name: str, shape: tuple[int, ...], dtype: np.dtype) -> int:
-    if dtype != TEXT:
-        return math.prod(shape) * dtype.itemsize
-    first = getattr(data, name)[0 : min(_TEXT_SAMPLE, data.shape[0])] if name in CARRIED else []
-    return max(SHORT_TEXT_BYTES, sum(map(sys.getsizeof, first)) // max(1, len(first)))
+    return text_bytes(data, name) if dtype == TEXT else math.prod(shape) * dtype.itemsize
 
 
 def _rows_of(block: Block, tile: slice) -> Block:

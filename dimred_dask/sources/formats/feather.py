@@ -1,6 +1,6 @@
 """Feather, which is Arrow's own file format. Each record batch is read whole, in place."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -16,35 +16,36 @@ from dimred_dask.sources.tables.partitions import Skipped, is_skipped
 from dimred_dask.sources.tables.table import (
     ArrowTable,
     Batches,
+    Stream,
     Table,
     Wanted,
     arrow_file,
     is_number,
     is_vector,
 )
-from dimred_dask.sources.tables.values import as_numbers, examples_of
+from dimred_dask.sources.tables.values import TEXT_OFFSETS, as_numbers, examples_of
 
 
 class RecordBatches(Batches):
     def __init__(self, table: "FeatherTable") -> None:
         self.source, self.remote = table.source, table.source.location.remote
         self.types, self.edges, self.nullable = table.types, table.edges, table.nullable
-        self.buffers = table.bytes_to_open
+        self.buffers = table.bytes_to_read
         self.places = {name: place for place, name in enumerate(table.types)}
 
     def panels(self, names: Sequence[str]) -> list[list[str]]:
         return [list(names)] if names else []
 
-    def read(self, group: int, panels: list[list[str]]) -> Iterator[Iterable[pa.RecordBatch]]:
+    def read(self, group: int, rows: slice, panels: list[list[str]]) -> Iterator[Stream]:
         if not self.remote:
             self.source.check_unchanged()
         for panel in panels:
             with _opened(self.source, sorted(self.places[name] for name in panel)) as file:
-                yield [file.get_batch(group)]
+                yield [file.get_batch(group)[rows]]
 
 
 class FeatherTable(ArrowTable):
-    bytes_per_job = 0
+    bytes_per_job = bytes_to_read = 0
 
     def __init__(self, source: Source) -> None:
         with _opened(source) as file:
@@ -60,7 +61,10 @@ class FeatherTable(ArrowTable):
             if is_number(kind)
         }
         self._count()
-        self.bytes_to_open = int(2 * first.nbytes / len(first) * np.diff(self.edges).max())
+        scale = 2 * np.diff(self.edges).max() / len(first)
+        text = sum(cells.nbytes for cells in first.columns if cells.type in TEXT_OFFSETS)
+        self.bytes_to_open = int(scale * first.nbytes)
+        self.bytes_to_read = int(scale * (first.nbytes - text))  # ids and labels are measured
 
     def examples(self, name: str) -> Sequence[float]:
         return self._examples.get(name, ())
@@ -76,7 +80,9 @@ class FeatherTable(ArrowTable):
         kinds = list(self.types.values())
         elements = (getattr(kind, "value_type", kind) for kind in kinds)
         integers = [at for at, kind in enumerate(elements) if pa.types.is_integer(kind)]
-        narrow = next((at for at, kind in enumerate(kinds) if not is_vector(kind)), 0)
+        narrow = min(
+            range(len(kinds)), key=lambda at: (is_vector(kinds[at]), not is_number(kinds[at]))
+        )
         lengths, nullable = [0], set()
         with _opened(self.source, integers or [narrow]) as file:
             for batch in map(file.get_batch, range(file.num_record_batches)):

@@ -1,6 +1,6 @@
 """Parquet. A row group is read whole if it is small, and else streamed, or cut up on scratch."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from decimal import Decimal
 from functools import cached_property, lru_cache, partial
@@ -25,6 +25,7 @@ from dimred_dask.sources.tables.table import (
     ArrowTable,
     Batches,
     Staged,
+    Stream,
     Table,
     Wanted,
     arrow_file,
@@ -41,6 +42,8 @@ _PANEL = 16
 _COLUMN_BYTES = 3 << 20
 """What decoding one holds: a read buffer, a page and a dictionary."""
 _PYTHON_TEXT_BYTES = 64
+_MOST_SIDE_ROWS = 4096
+"""In a batch of ids or labels, since some may be far longer than their mean."""
 
 
 class RowGroups(Batches):
@@ -58,10 +61,11 @@ class RowGroups(Batches):
     def panels(self, names: Sequence[str]) -> list[list[str]]:
         return [list(names[at : at + _PANEL]) for at in range(0, len(names), _PANEL)]
 
-    def read(self, group: int, panels: list[list[str]]) -> Iterator[Iterable[pa.RecordBatch]]:
+    def read(self, group: int, rows: slice, panels: list[list[str]]) -> Iterator[Stream]:
         with self._opened() as file:
             for panel in panels:
-                yield file.iter_batches(self._batch_rows(panel), [group], panel, use_threads=False)
+                size = self._batch_rows(panel)
+                yield _cut(file.iter_batches(size, [group], panel, use_threads=False), rows)
 
     def stream(self, group: int, panel: list[str], rows: int) -> Iterator[pa.RecordBatch]:
         with self.source.explained(), self._opened() as file:
@@ -88,13 +92,15 @@ class Streamed(RowGroups):
         self.edges = np.unique(np.concatenate(list(pieces)))
         self.buffers += BLOCK_BYTES + 2 * WINDOW_BYTES
 
-    def read(self, group: int, panels: list[list[str]]) -> Iterator[Iterable[pa.RecordBatch]]:
+    def read(self, group: int, rows: slice, panels: list[list[str]]) -> Iterator[Stream]:
         stored = int(self.groups.searchsorted(self.edges[group], side="right")) - 1
-        rows = range(*(self.edges[group : group + 2] - self.groups[stored]).tolist())
+        first = int(self.edges[group] - self.groups[stored])
         for panel in panels:
             once = self.features.issuperset(panel) and self.row_bytes(panel[:1]) * len(panel) > 8
-            stream = partial(self.stream, stored, panel, self.small if once else self.rows)
-            yield cursor((self.source, stored), tuple(panel), stream, once).take(rows)
+            size = self.small if once else min(self.rows, _MOST_SIDE_ROWS)
+            stream = partial(self.stream, stored, panel, size)
+            found = cursor((self.source, stored), tuple(panel), stream, once)
+            yield found.take(range(first + rows.start, first + rows.stop))
 
 
 class ParquetTable(ArrowTable):
@@ -186,6 +192,17 @@ def read(source: Source, request: Request) -> Table:
     except (pa.ArrowInvalid, OSError):
         source.check_start("Parquet", b"PAR1")
         raise
+
+
+def _cut(stream: Stream, rows: slice) -> Stream:
+    seen = 0
+    for batch in stream:
+        low, high = max(rows.start, seen), min(rows.stop, seen + len(batch))
+        if low < high:
+            yield batch.slice(low - seen, high - low)
+        if (seen := seen + len(batch)) >= rows.stop:
+            return
+    raise EOFError("it has fewer rows than its metadata says")
 
 
 def _copy(pieces: Streamed, group: int, number: int, panel: list[str], folder: Path) -> list[int]:

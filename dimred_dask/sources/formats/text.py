@@ -20,10 +20,10 @@ import pyarrow as pa
 
 from dimred_dask.engine.data.dataset import BLOCK_BYTES
 from dimred_dask.engine.data.matrix import regular_edges
-from dimred_dask.engine.execute.budget import BASELINE, reserve
+from dimred_dask.engine.execute.budget import BASELINE, budget, reserve
 from dimred_dask.engine.execute.scratch import Folder
 from dimred_dask.engine.resources import usable_cores
-from dimred_dask.engine.runtime import current
+from dimred_dask.engine.runtime import current, using
 from dimred_dask.errors import InputError
 from dimred_dask.sources.files import COMPRESSIONS, Source
 from dimred_dask.sources.options import CsvOptions
@@ -40,7 +40,7 @@ from dimred_dask.sources.tables.values import examples_of
 
 _SAMPLE_CHARACTERS, _SAMPLE_LINES = 1 << 18, 32
 _OPEN_QUOTE = r"(^|[,;\t| ]){0}([^{0}]|{0}{0})*+$"
-_BATCHES_IN_A_FILE = 256
+_BATCHES_IN_A_FILE, _BATCH_ROWS = 256, 1 << 16
 _PARSED_ROWS = 2048
 """DuckDB parses this many rows at a time on each thread."""
 _COLUMN_BYTES = 24_000
@@ -64,6 +64,8 @@ class TextTable(Table):
             columns, options = lines[-1].count(" "), options.model_copy(update={"delimiter": " "})
         self.bytes_to_open = _COLUMN_BYTES * columns
         reserve(BASELINE + self.bytes_to_open)
+        with using(needs=None, memory=None):  # even a plan takes this much of the machine
+            reserve(self.bytes_to_open)
         with (
             tempfile.TemporaryDirectory() as folder,
             connect(threads=1) as connection,
@@ -93,7 +95,8 @@ class TextTable(Table):
 
     def jobs(self, wanted: Wanted, alone: bool) -> list[CopyJob]:
         cores = min(current().workers or usable_cores(), _MOST_THREADS) if alone else 1
-        threads = max(1, min(cores, 12 * BLOCK_BYTES // self.bytes_per_thread))
+        room = min(12 * BLOCK_BYTES, budget() - BASELINE - 4 * BLOCK_BYTES)
+        threads = max(1, min(cores, room // self.bytes_per_thread))
         self.bytes_per_job = threads * self.bytes_per_thread + 4 * BLOCK_BYTES
         return [partial(self._stage, wanted, threads)]
 
@@ -109,11 +112,9 @@ class TextTable(Table):
         staged = _StagedText(self.source, folder, types, [wanted.names], runs)
         staged.forms, staged.lacks_empty_rows = forms, lacks_empty_rows
         if copy is None and self.sampled_share < 1:
-            rows = int(staged.edges[-1])
-            staged.edges, staged.estimated = (
-                regular_edges(int(rows / self.sampled_share), int(staged.edges[1])),
-                True,
-            )
+            rows = int(staged.edges[-1] / self.sampled_share)
+            step = min(2 * _BATCH_ROWS, self._rows_in_a_block)  # as large as a block may be
+            staged.edges, staged.estimated = regular_edges(rows, step), True
         return staged
 
     def _sample(self) -> list[str]:
@@ -222,7 +223,7 @@ class TextTable(Table):
         types = ["DOUBLE" if name in parsed else "VARCHAR" for name in self.places]
         query, parameters = self.dialect.reading(types)
         converter = Converter(str(self.source), self.places, wanted, self.options, self.undecided)
-        rows = max(1, min(1 << 16, BLOCK_BYTES // (8 * len(types))))
+        rows = min(_BATCH_ROWS, self._rows_in_a_block)
         with connect(threads=threads) as connection:
             relation = connection.sql(query, params={"path": glob.escape(str(file)), **parameters})
             batches = converter.converted(_batches(relation.to_arrow_reader(rows)))
@@ -232,6 +233,10 @@ class TextTable(Table):
                 runs.append(write_run(folder, len(runs), 0, run))
         forms = {name: [*own] for name, own in converter.forms.items()}
         return runs, forms, converter.lacks_empty_rows
+
+    @property
+    def _rows_in_a_block(self) -> int:
+        return max(1, BLOCK_BYTES // (8 * len(self.places)))
 
     @property
     def _compression(self) -> str:

@@ -8,12 +8,16 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from dimred_dask.engine.data.dataset import BLOCK_BYTES
-from dimred_dask.engine.data.matrix import ALL, Matrix, regular_edges
+from dimred_dask.engine.data.matrix import ALL, Matrix, regular_edges, regular_overlaps
+from dimred_dask.engine.data.text import TextSize, entry_bytes, sizes_of
 from dimred_dask.sources.files import Source
 from dimred_dask.sources.ndarrays.limits import check_shape, check_size
 
 Box: TypeAlias = tuple[slice, ...]
 """A start and a stop on each axis."""
+_TEXT_ROWS = 8192
+_TEXT_COPIES = 4
+"""Of a chunk of text while it is decoded, as measured for Zarr."""
 
 
 class Cube(ABC):
@@ -99,6 +103,14 @@ class CubeColumn:
 
     def __getitem__(self, rows: slice) -> np.ndarray:
         return self.matrix.read(rows)[:, 0].astype(self.dtype, copy=False)
+
+    def text_size(self, rows: slice) -> TextSize:
+        edges = self.matrix.row_edges
+        chunk = 1 if edges is None else int(np.diff(edges).max(initial=1))
+        steps = regular_overlaps(chunk * -(-_TEXT_ROWS // chunk), rows)
+        spans = (slice(rows.start + at.start, rows.start + at.stop) for _, _, at in steps)
+        entry = max((entry_bytes(sizes_of(self[span])) for span in spans), default=0)
+        return TextSize(entry, _TEXT_COPIES * chunk * entry)
 
 
 def sliceable(cube: Cube, copies: list[Any]) -> Cube:

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from dimred_dask.engine.data.dataset import BLOCK_BYTES
 from dimred_dask.engine.data.matrix import ALL, Matrix, grouped_edges
 from dimred_dask.engine.execute.scratch import Folder, check_visible
 from dimred_dask.numerics.blocks.arrays import Array
@@ -46,6 +47,8 @@ class Triplets(Matrix):
         self.density = min(1.0, count / max(1, shape[0] * shape[1]))
         self.column_edges, self.read_overhead = np.array([0, shape[1]]), 0.0
         self.job_bytes = buffers + _BYTES_AN_ENTRY * min(count, PIECE_ENTRIES) + 24 * shape[0]
+        # For a plan: until they are sorted, it is unknown how many entries crowd into one block.
+        self.read_buffers = 2 * min(count * (dtype.itemsize + 4), 2 * BLOCK_BYTES)
         copies.append(self)
 
     def stage(self, name: Any) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +16,7 @@ from dimred_dask.errors import InputError
 from dimred_dask.sources.files import Source
 from dimred_dask.sources.staging import CopyJob, room_for
 
+Stream: TypeAlias = Iterable[pa.RecordBatch]
 SPARK_VECTOR = ("type", "size", "indices", "values")
 """The fields of a Spark ML vector. A dense one has only a type and values."""
 
@@ -60,8 +61,8 @@ class Batches(ABC):
         """These columns, in the sets that are read together."""
 
     @abstractmethod
-    def read(self, group: int, panels: list[list[str]]) -> Iterator[Iterable[pa.RecordBatch]]:
-        """For each panel in turn, the group's rows. They may come with further columns."""
+    def read(self, group: int, rows: slice, panels: list[list[str]]) -> Iterator[Stream]:
+        """For each panel in turn, these rows of the group. They may come with further columns."""
 
     def locate(self, row: int) -> str:
         return f"{self.source}, row {row:,}"
@@ -135,9 +136,9 @@ class Staged(Batches):
             found.setdefault(self._places[name][0], []).append(name)
         return list(found.values())
 
-    def read(self, group: int, panels: list[list[str]]) -> Iterator[Iterable[pa.RecordBatch]]:
+    def read(self, group: int, rows: slice, panels: list[list[str]]) -> Iterator[Stream]:
         check_visible(self.folder.path)
-        return ([self._batch(group, panel)] for panel in panels)
+        return ([self._batch(group, panel)[rows]] for panel in panels)
 
     def _batch(self, group: int, panel: list[str]) -> pa.RecordBatch:
         run = int(self.firsts.searchsorted(group, side="right")) - 1

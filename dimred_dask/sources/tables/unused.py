@@ -51,8 +51,8 @@ def refuse_likely_keys(table: Table, batches: Batches, features: list[str]) -> N
             )
     first = next(iter(table.types))
     if features[1:] and features[0] == first and all(x % 1 == 0 for x in examples[first]):
-        start = slice(0, min(1000, int(batches.edges[1])))
-        values = ScalarColumns(batches, [first]).read(start)
+        _, start = next(pieces(batches, slice(0, 1000), [first]))
+        values = as_numbers(start.column(first))[:, None]
         if len(values) < _ROWS_TO_RISE or (values % 1).any() or not _rising(values):
             return
         if _rising(ScalarColumns(batches, features).read(slice(0, _ROWS_TO_RISE))) == 1:

@@ -1,6 +1,7 @@
 """Arrow batches as a matrix and as columns."""
 
 import math
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -8,11 +9,13 @@ import numpy as np
 import pyarrow as pa
 
 from dimred_dask.engine.data.matrix import ALL, Matrix, overlaps
+from dimred_dask.engine.data.text import TextSize, entry_bytes, largest, sizes_of
 from dimred_dask.errors import InputError
 from dimred_dask.sources.tables.table import Batches, is_number, is_spark_vector
 
 _PLAIN = ("i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8")
 _DTYPES = {pa.from_numpy_dtype(dtype).id: dtype for dtype in map(np.dtype, _PLAIN)}
+TEXT_OFFSETS = {pa.string(): np.int32, pa.large_string(): np.int64}
 
 
 class _TableMatrix(Matrix):
@@ -117,6 +120,13 @@ class TableColumn:
             )
         return out
 
+    def text_size(self, rows: slice) -> TextSize:
+        found = TextSize()
+        for _, batch in pieces(self.batches, rows, [self.name]):
+            sizes, held = _text_sizes(values := self._stored(batch)), values.get_total_buffer_size()
+            found = largest(found, TextSize(entry_bytes(sizes), 2 * held))
+        return found
+
     def _stored(self, batch: pa.RecordBatch) -> pa.Array:
         return batch.column(self.name)
 
@@ -155,21 +165,10 @@ def pieces(
     panels = batches.panels(names)
     with batches.source.explained():
         for group, within, place in overlaps(batches.edges, rows):
-            for stream in batches.read(group, panels):
-                yield from _cut(stream, within, place.start)
-
-
-def _cut(
-    stream: Iterable[pa.RecordBatch], within: slice, start: int
-) -> Iterator[tuple[slice, pa.RecordBatch]]:
-    seen = 0
-    for batch in stream:
-        low, high = max(within.start, seen), min(within.stop, seen + len(batch))
-        if low < high:
-            yield slice(start, start := start + high - low), batch.slice(low - seen, high - low)
-        if (seen := seen + len(batch)) >= within.stop:
-            return
-    raise EOFError("it has fewer rows than its metadata says")
+            for stream in batches.read(group, within, panels):
+                start = place.start
+                for batch in stream:
+                    yield slice(start, start := start + len(batch)), batch
 
 
 def as_numbers(values: pa.Array) -> np.ndarray:
@@ -245,6 +244,17 @@ def _cells(lists: pa.Array) -> np.ndarray:
         return as_numbers(lists.values.slice(lists.offset * size, len(lists) * size))
     start, stop = as_numbers(lists.offsets)[[0, -1]].tolist()
     return as_numbers(lists.values.slice(start, stop - start))
+
+
+def _text_sizes(values: pa.Array) -> np.ndarray:
+    """The bytes of each as a Python string. Arrow's offsets tell them without making any."""
+    if isinstance(values, pa.DictionaryArray):
+        codes = np.nan_to_num(as_numbers(values.indices), nan=-1).astype(np.intp)
+        return np.append(_text_sizes(values.dictionary), 0)[codes]
+    if not len(values) or values.type not in TEXT_OFFSETS:
+        return sizes_of(map(_text, values.to_pylist()))
+    ends = np.frombuffer(values.buffers()[1], TEXT_OFFSETS[values.type])[values.offset :]
+    return np.diff(ends[: len(values) + 1]).astype(np.int64) + sys.getsizeof("")
 
 
 def _text(value: object) -> str | None:
