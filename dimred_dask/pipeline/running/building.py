@@ -6,6 +6,7 @@ from typing import Any
 
 from dimred_dask.engine.data.dataset import Dataset
 from dimred_dask.engine.passes.block_cache import cached
+from dimred_dask.engine.passes.text_sizes import with_text_sizes
 from dimred_dask.engine.runtime import log
 from dimred_dask.errors import InputError
 from dimred_dask.models import Model, add_model
@@ -41,6 +42,7 @@ def build(job: Job, draft: Draft) -> dict[str, Any]:
     )
     if not data.shape[0]:
         raise InputError(f"The input has no rows: {job.inputs.files[0].name} is empty.")
+    data = with_text_sizes(data) if wanted.scores or wanted.include else data
     data = cached(data, schedule(job, data).cached_bytes)
     source, done = data, 0
     measured: dict[str, Any] = {}

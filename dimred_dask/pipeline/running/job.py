@@ -15,6 +15,7 @@ from dimred_dask.engine.resources import conserve_address_space
 from dimred_dask.engine.runtime import Runtime, log, using
 from dimred_dask.pipeline.config.sections import ComputeOptions, load_config
 from dimred_dask.pipeline.planning.identity import Action, Job
+from dimred_dask.pipeline.planning.plan import naming_enough_memory
 from dimred_dask.pipeline.progress import duration
 from dimred_dask.pipeline.results.text import count
 from dimred_dask.pipeline.running.appending import append
@@ -81,8 +82,8 @@ def _publish(job: Job, space: Workspace, action: Action, started: float) -> Resu
     with drafting(space, job.identity, action == "append", compute.device) as draft:
         if draft.resumed:
             log.info("resuming the unfinished work for %s", job.output)
-        with _running(compute, space) as runtime:
-            appending = present if action == "append" else None
+        appending = present if action == "append" else None
+        with _running(compute, space) as runtime, naming_enough_memory(job, appending):
             record = append(job, draft, appending) if appending else build(job, draft)
         timings = {
             "seconds": time.monotonic() - started,
