@@ -10,6 +10,7 @@ from scipy import sparse
 
 from dimred_dask import PCA, InputError, open_dataset
 from dimred_dask.engine.runtime import using
+from dimred_dask.sources.ndarrays.absent import named, runs_of
 from tests.sources.helpers import normal, read, values_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -117,6 +118,55 @@ def test_a_virtual_dataset(tmp_path, halves, rows):
         np.testing.assert_array_equal(read(path, **ALLOW), file["x"][...])
 
 
+def refuses_the_rows_that_h5py_fills(path, **options):
+    with h5py.File(path) as file:
+        values = file["x"][...].reshape(len(file["x"]), -1)
+    with pytest.raises(InputError, match="absent_chunks") as error:
+        open_dataset(path, **options)
+    assert f"rows {named(runs_of(~values.any(axis=1)))}" in str(error.value)
+    np.testing.assert_array_equal(read(path, **options, **ALLOW), values)
+
+
+@pytest.mark.parametrize(
+    ("shape", "here", "there"),
+    [
+        ((14, 4), np.s_[:], np.s_[:]),
+        ((6, 1, 2), np.s_[:, 0], np.s_[2:14:2, 2:]),
+        ((20, 4), np.s_[::2], np.s_[3:13]),
+    ],
+)
+def test_unwritten_chunks_in_the_source_of_a_virtual_dataset(tmp_path, shape, here, there):
+    partly_written(tmp_path / "lzf.h5", np.s_[:4], np.s_[8:12, 2:])
+    layout = h5py.VirtualLayout(shape, "f8")
+    layout[here] = h5py.VirtualSource("lzf.h5", "x", (14, 4))[there]
+    if shape[0] == 20:
+        layout[1::2] = h5py.VirtualSource(".", "odd", (10, 4))
+    with h5py.File(path := tmp_path / "x.h5", "w") as file:
+        file.create_virtual_dataset("x", layout)
+        file["odd"] = np.ones(40) if shape[0] != 20 else np.ones((10, 4))
+    refuses_the_rows_that_h5py_fills(path, variable="x")
+
+
+@pytest.mark.parametrize("fault", ["unwritten", "gone"])
+def test_the_sources_of_a_pattern(tmp_path, fault):
+    settings, unlimited = h5py.h5p.create(h5py.h5p.DATASET_CREATE), h5py.h5s.UNLIMITED
+    space = h5py.h5s.create_simple((0, 4), (unlimited, 4))
+    for start, name in enumerate("ab"):  # two writers take turns
+        space.select_hyperslab((2 * start, 0), (unlimited, 1), (4, 1), (2, 4))
+        settings.set_virtual(space, f"{name}%b.h5".encode(), b"x", h5py.h5s.create_simple((2, 4)))
+    with h5py.File(path := tmp_path / "x.h5", "w") as file:
+        h5py.h5d.create(file.id, b"x", h5py.h5t.NATIVE_DOUBLE, space, settings)
+    for name in ("a0", "b0", "a1", "b1"):
+        with h5py.File(tmp_path / f"{name}.h5", "w") as file:
+            file["x"] = normal(2, 4)
+    assert read(path).all()
+    (tmp_path / "a1.h5").unlink()
+    if fault == "unwritten":
+        with h5py.File(tmp_path / "a1.h5", "w") as file:
+            file.create_dataset("x", (2, 4), "f8", chunks=(1, 4))[0] = 1
+    refuses_the_rows_that_h5py_fills(path)
+
+
 def sparse_store(path, values):
     group = zarr.open_group(path, mode="w")
     anndata.io.write_elem(group, "X", sparse.csr_matrix(values), dataset_kwargs={"chunks": (4,)})
@@ -136,7 +186,15 @@ def test_a_lost_chunk_of_a_sparse_matrix(tmp_path, lost, rows):
 
 
 def test_chunks_of_zeros_in_a_sound_sparse_matrix(tmp_path):
-    values = np.r_[np.zeros((5, 3)), np.tile([2.0, 0, 0], (4, 1)), normal(2, 3)]
+    values = np.r_[np.zeros((5, 3)), normal(2, 3)]
     data = open_dataset(sparse_store(tmp_path / "x.zarr", values))
-    assert data.provenance.absent_chunks == 2  # the first of indptr, and of indices
+    assert data.provenance.absent_chunks == 1  # the first of indptr
     np.testing.assert_array_equal(values_of(data), values)
+
+
+def test_one_entry_a_row_may_be_in_column_0_or_have_lost_its_column(tmp_path):
+    values = np.eye(3)[[1, 2, 1, 2, 0, 0, 0, 0, 2]]
+    path = sparse_store(tmp_path / "x.zarr", values)
+    with pytest.raises(InputError, match=r"rows 4 to 7 lack a chunk of indices.*absent_chunks"):
+        open_dataset(path)
+    np.testing.assert_array_equal(read(path, **ALLOW), values)

@@ -14,7 +14,8 @@ import numpy as np
 from dimred_dask.errors import InputError, require
 from dimred_dask.sources.files import Source, missing
 from dimred_dask.sources.formats.containers import read_container
-from dimred_dask.sources.formats.hdf5_inventory import absent_in, lists_its_chunks, source_file
+from dimred_dask.sources.formats.hdf5_inventory import absent_in, lists_its_chunks
+from dimred_dask.sources.formats.hdf5_virtual import mappings, source_file
 from dimred_dask.sources.ndarrays.absent import Absent
 from dimred_dask.sources.ndarrays.chunked import Chunked, Contiguous, Index, Place
 from dimred_dask.sources.ndarrays.conventions import with_default_fill
@@ -115,7 +116,7 @@ class LibraryArray(Cube):
         self.shape, self.dtype = array.shape, plain_dtype(array.dtype)
         self.grain = array.chunks or (1,) * len(array.shape)
         self.buffers = 3 * prod(self.grain) * self.dtype.itemsize
-        names = {part.file_name for part in array.virtual_sources()} if array.is_virtual else ()
+        names = {part.file for part in mappings(array)} if array.is_virtual else ()
         self.linked = list(filter(None, (source_file(name, source) for name in names)))
         self.filters = _filters(array)
         _load_filters(f"{source} ({name})", self.filters)

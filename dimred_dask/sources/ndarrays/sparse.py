@@ -96,7 +96,7 @@ def plain_sparse_dtype(data: Cube) -> np.dtype:
 def rows_lost(absent: Sequence[Absent | None], cubes: Sequence[Cube], width: int) -> np.ndarray:
     """The runs of a CSR matrix's rows that have lost a chunk of one of its `PARTS`.
 
-    Zarr leaves out a chunk of zeros, so one is not lost where zeros make a sound matrix.
+    Zarr leaves out a chunk of zeros, so the first of `indptr` is not lost if the rows may be empty.
     """
     data, indices, indptr = absent
     ends = cubes[2].whole().astype(np.int64)
@@ -111,8 +111,5 @@ def rows_lost(absent: Sequence[Absent | None], cubes: Sequence[Cube], width: int
     for part in filter(None, (data, indices)):
         for start, stop in part.runs().tolist():
             first, last = ends.searchsorted([start, stop - 1], side="right") - 1
-            counts = np.diff(ends[first : last + 2].clip(start, stop))
-            # A row can hold column 0 only once.
-            if not (part is indices and part.may_be_fill and counts.max(initial=0) <= 1):
-                lost[first : last + 1] = True
+            lost[first : last + 1] = True
     return runs_of(lost)
