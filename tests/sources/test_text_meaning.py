@@ -39,6 +39,25 @@ def test_wavelengths_above_counts_of_their_own_size_are_not_a_row(tmp_path):
         open_dataset(written(tmp_path, text))
 
 
+@pytest.mark.parametrize(
+    "names",
+    [(1990, 1991, 1992), (1990, 1991), (2020, 2015, 2010), (1, 2, 3), (0, 1), (2, 4, 6, 8)],
+    ids=str,
+)
+def test_even_steps_above_whole_numbers_like_them_are_not_a_row(tmp_path, names):
+    low, high = (1000, 3000) if names[0] > 9 else (0, 10)
+    values = np.random.default_rng(0).integers(low, high, (30, len(names)))
+    with pytest.raises(InputError, match=r"csv\.header"):
+        open_dataset(saved(tmp_path, pd.DataFrame(values, columns=names)))
+
+
+@pytest.mark.parametrize(
+    "text", ["1,2,3\n4,5,6\n2,4,6\n", "3,2,1\n7,0,4\n5,9,2\n", "4,5\n9,1\n2,7\n"]
+)
+def test_steps_that_are_shared_or_common_by_chance_are_a_row(tmp_path, text):
+    assert open_dataset(written(tmp_path, text)).shape[0] == 3
+
+
 def test_an_apostrophe_is_a_quote_only_if_it_is_set(tmp_path):
     names = ["a", "'t Zandt", *"bcdefgh", "St Thomas'", "i", "j"]
     data = open_dataset(saved(tmp_path, FRAME.set_axis(names), index=True))

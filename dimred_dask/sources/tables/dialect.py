@@ -13,8 +13,7 @@ from dimred_dask.errors import InputError
 from dimred_dask.sources.options import CsvOptions
 from dimred_dask.sources.tables.numerals import looks_numeric, missing_marks, number, numbers_in
 
-LONGEST_LINE = 32 << 20
-_USUAL_LINE = 2 << 20
+LONGEST_LINE, _USUAL_LINE = 32 << 20, 2 << 20
 
 
 @dataclass(frozen=True)
@@ -91,8 +90,8 @@ def _sniffed(
     connection: Any, file: Path, given: CsvOptions, longest_line: int
 ) -> tuple[str, str, int, bool, int]:
     known = {"delim": given.delimiter, "header": given.header, "decimal_separator": given.decimal}
-    options: dict[str, Any] = {key: value for key, value in known.items() if value is not None}
-    options |= {
+    options: dict[str, Any] = {
+        **{key: value for key, value in known.items() if value is not None},
         **_room(longest_line),
         "comment": "",
         "quote": given.quote_mark,
@@ -162,8 +161,7 @@ def _is_header(first: list[str], rows: list[list[str]], sniffed: bool, name: str
     elif len(top) > 1 and (top == np.arange(len(top))).all() and (has_fractions or not first[0]):
         return True  # as pandas writes columns that have no names
     else:
-        unsure = _is_scale(top) and not _is_scale(below)
-        unsure &= has_words or has_fractions or len(top) > 4
+        unsure = _is_scale(top) and 2 * sum(_is_scale(numbers_in(row)) for row in rows) < len(rows)
         if may_be_names and len(top) + has_words > 2:
             unsure |= bool(2 * np.count_nonzero(below % 1) > len(below))
             unsure |= len(top) + has_words > 4 and not _is_ordered(below)
@@ -177,9 +175,11 @@ def _is_header(first: list[str], rows: list[list[str]], sniffed: bool, name: str
 
 
 def _is_scale(numbers: np.ndarray) -> bool:
-    """Years, wavelengths and the like."""
-    steps = np.diff(numbers)
-    evenly = len(steps) > 1 and steps[0] != 0 and np.allclose(steps, steps[0], rtol=1e-3, atol=0)
+    """Years, wavelengths and the like. A few small numbers, which chance lines up, must rise."""
+    if len(numbers) < 2 or (len(numbers) < 4 and numbers[-1] <= min(numbers[0], 99)):
+        return False
+    evenly = (steps := np.diff(numbers))[0] != 0 and np.allclose(steps, steps[0], rtol=1e-3, atol=0)
+    evenly &= len(steps) > 1 or (abs(steps[0]) == 1 and not 1 < numbers[0] < 100)
     return bool(evenly or (len(steps) > 11 and _is_ordered(numbers)))
 
 
