@@ -11,9 +11,9 @@ from dimred_dask.engine.data.dataset import Dataset
 from dimred_dask.engine.execute.reduce import reduce
 from dimred_dask.errors import InputError
 from dimred_dask.sources.apply_preprocessing import refuse_contradiction
-from dimred_dask.sources.layout import Grid, Layout, cells_in, positions_of
+from dimred_dask.sources.layout import Layout, cells_in, positions_of
 from dimred_dask.sources.options import Elsewhere, InputOptions
-from dimred_dask.sources.parts import Part, Request
+from dimred_dask.sources.parts import Part, Request, Side
 from dimred_dask.sources.preparation import Preparation
 from dimred_dask.sources.reading import read_side
 from dimred_dask.sources.stages import ever_present, means
@@ -104,24 +104,40 @@ def _positions(wanted: list[Any], part: Part, key: str) -> np.ndarray:
 
 
 def _per_feature(key: str, part: Part, request: Request) -> np.ndarray:
-    given, grid = getattr(request.options, key), part.layout.grid
+    given = getattr(request.options, key)
     if key in part.per_feature:
         values = part.per_feature[key]
     elif isinstance(given, Elsewhere):
-        side = read_side(given, replace(request, metadata_only=False))
-        values = side.values[:]
-        if grid and side.grid and set(side.grid.dims) <= set(grid.dims):
-            dims = side.grid.dims
-            ours = Grid(dims, tuple(grid.shape[grid.dims.index(d)] for d in dims), grid.coordinates)
-            places = cells_in(ours, side.grid, str(given), part.name)
-            if (places < 0).any():
-                raise InputError(f"input.{key}: {given} is not on the grid of {part.name}.")
-            values = grid.spread(values[places].reshape(ours.shape), dims)
+        side = read_side(given, replace(request, metadata_only=False, per_cell=True))
+        values = _lined_up(side, part, f"input.{key}: {given}")
     elif isinstance(given, str):
         raise InputError(f"input.{key}: {part.name} has no array {given!r}.")
     else:
         values = np.asarray(given)
     return values if key == "feature_weights" else _of_length(values, part.layout.width, key)
+
+
+def _lined_up(side: Side, part: Part, title: str) -> np.ndarray:
+    """Another file's values for the columns of `part`: by position only if nothing labels them."""
+    values, theirs, grid, names = side.values[:], side.grid, part.layout.grid, part.layout.names
+    if theirs and names is not None and len(theirs.dims) == 1:
+        named = theirs.coordinates.get(theirs.dims[0])
+        if named is not None and named.dtype.kind == "U":
+            return values[positions_of(names, named, title, f"which {part.name} has")]
+    if not (theirs and grid):
+        return values
+    ours = grid
+    if set(theirs.dims) <= set(grid.dims):
+        labels = {name: own for name, own in grid.labels.items() if {*own[0]} <= {*theirs.dims}}
+        ours = replace(grid.along(theirs.dims), coordinates=grid.coordinates, labels=labels)
+    elif grid.labels.keys().isdisjoint(theirs.labels) and not (
+        theirs.coordinates and grid.coordinates and len(theirs.dims) == len(grid.dims)
+    ):
+        return values
+    places = cells_in(ours, theirs, title, part.name)
+    if (places < 0).any():
+        raise InputError(f"{title} is not on the grid of {part.name}.")
+    return grid.spread(values[places].reshape(ours.shape), ours.dims)
 
 
 def _feature_weights(part: Part, request: Request, features: np.ndarray) -> np.ndarray | None:

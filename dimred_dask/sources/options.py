@@ -116,6 +116,7 @@ class InputOptions(_Section):
     log1p: bool | None = None
     feature_weights: Annotated[list[float] | str | Elsewhere | None, Plain] = None
     missing: Annotated[Literal["error", "drop", "mean"] | None, AnyCase] = None
+    valid_range: Annotated[Literal["packed", "unpacked"] | None, AnyCase] = None
     allow: Annotated[list[Annotated[Waiver, AnyCase]] | None, BeforeValidator(listed)] = None
     csv: CsvOptions | None = None
     storage_options: Annotated[dict[str, Any] | None, Field(repr=False)] = None

@@ -28,6 +28,8 @@ class Request:
     """What the paths of ids, labels and the like stand for, if that is known already."""
     side: bool = False
     """The file is wanted for one array or column, `variable`, of any type: ids, say."""
+    per_cell: bool = False
+    """That array has a value for each feature, so what labels its cells is wanted too."""
     distances: bool = False
     """The input is a table of distances, so an array of one axis is its condensed form."""
     stored_as_text: tuple[str, ...] = ()

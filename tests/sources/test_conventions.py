@@ -26,8 +26,8 @@ def records(path, kind, dtype, attributes, stored=STORED):
     return path
 
 
-def cells(path):
-    return open_dataset(path, missing="drop").matrix.read(slice(None))
+def cells(path, **options):
+    return open_dataset(path, missing="drop", **options).matrix.read(slice(None))
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -53,11 +53,49 @@ def test_gaps_are_those_that_netcdf4_masks(tmp_path, kind, dtype, attributes):
     np.testing.assert_array_equal(cells(path), expected)
 
 
-def test_a_range_in_unpacked_units_and_bytes_keep_their_values(tmp_path):
-    packing = {"scale_factor": 0.5, "add_offset": 300.0, "valid_range": [260.0, 350.0]}
-    found = cells(records(tmp_path / "a.nc", "NETCDF4", "i2", packing))
-    np.testing.assert_array_equal(found[:2], [[300.5, 325, 350], [np.nan, 301.5, np.nan]])
-    assert (cells(records(tmp_path / "b.nc", "NETCDF4", "u1", {}, [[255] * 3] * 3))[0] == 255).all()
+@pytest.mark.parametrize("bounds", [{"valid_range": [20.0, 350.0]}, {"valid_max": 350.0}])
+def test_a_range_of_floats_on_packed_integers_needs_its_units(tmp_path, bounds):
+    packing = {"scale_factor": 0.5, "add_offset": 300.0, **bounds}
+    path = records(tmp_path / "a.nc", "NETCDF4", "i2", packing)
+    with pytest.raises(InputError, match=r"stored value (1|120) .*input\.valid_range"):
+        cells(path)
+    with netCDF4.Dataset(path) as file:
+        masked = file["v"][:].filled(np.nan)
+    np.testing.assert_array_equal(cells(path, valid_range="packed"), masked)
+    unpacked = [[300.5, 325, 350], [250, 301.5, np.nan]]
+    np.testing.assert_array_equal(cells(path, valid_range="unpacked")[:2], unpacked)
+    agreed = records(
+        tmp_path / "b.nc", "NETCDF4", "i2", packing, [[20, 100, 351], [30] * 3, [30] * 3]
+    )
+    np.testing.assert_array_equal(cells(agreed)[0], [310, 350, np.nan])
+
+
+def test_bytes_keep_their_values_and_lack_only_the_records_at_the_end(tmp_path):
+    found = cells(records(tmp_path / "b.nc", "NETCDF4", "u1", {}, [[255] * 3] * 3))
+    np.testing.assert_array_equal(found, [[255] * 3] * 3 + [[np.nan] * 3])
+
+
+@pytest.mark.parametrize("dims", [("y", "x"), ("nj", "ni")])
+def test_weights_in_another_file_are_matched_on_a_curvilinear_grid(tmp_path, dims):
+    lat, lon, area = normal(3, 4) * 20, normal(3, 4, seed=1) * 50, np.arange(12.0).reshape(3, 4)
+    field = {"v": (("time", "y", "x"), normal(2, 3, 4))}
+    places = {"lat": (("y", "x"), lat), "lon": (("y", "x"), lon)}
+    xr.Dataset(field, places).to_netcdf(tmp_path / "x.nc")
+    other = xr.Dataset({"area": (dims, area)}, {"lat": (dims, lat), "lon": (dims, lon)})
+    other.isel({dims[0]: slice(None, None, -1)}).to_netcdf(path := tmp_path / "area.nc")
+    data = open_dataset(tmp_path / "x.nc", feature_weights={"path": path})
+    np.testing.assert_array_equal(data.feature_weights, area.ravel())
+    other.assign_coords(lat=other.lat + 1).to_netcdf(path)
+    with pytest.raises(InputError, match="not on the grid"):
+        open_dataset(tmp_path / "x.nc", feature_weights={"path": path})
+
+
+def test_weights_in_another_file_are_matched_by_name(tmp_path):
+    field = xr.Dataset({"v": (("time", "site"), normal(2, 3))}, {"site": ["a", "b", "c"]})
+    field.to_netcdf(tmp_path / "x.nc")
+    xr.Dataset({"w": ("site", [3, 1, 2])}, {"site": ["c", "a", "b"]}).to_netcdf(tmp_path / "w.nc")
+    data = open_dataset(tmp_path / "x.nc", feature_weights={"path": tmp_path / "w.nc"})
+    assert data.feature_weights.tolist() == [1, 2, 3]
 
 
 def grid(path, **coordinates):

@@ -31,14 +31,14 @@ _TALLEST = 1 << 20
 
 
 def read_tree(tree: Tree, request: Request) -> Part | Side:
-    name = chosen_name(tree, request)
+    array = Variable(tree, chosen_name(tree, request))
     if request.side:
-        array = Variable(tree, name)
         grid = array.grid(range(len(array.shape))) if array.node.dims else None
+        grid = labelled(array, grid) if grid and request.per_cell else grid
         return Side(array.column(), prod(array.shape), grid, tree.copies)
-    if request.distances and len(Variable(tree, name).shape) == 1:
-        tree = with_square(tree, name, request)
-    return _part(Measured(tree, name), request)
+    if request.distances and len(array.shape) == 1:
+        tree = with_square(tree, array.name, request)
+    return _part(Measured(tree, array.name, range_units=request.options.valid_range), request)
 
 
 def as_matrix(cube: Cube, sample_axes: list[int], name: str, copies: list[Any]) -> Flattened:

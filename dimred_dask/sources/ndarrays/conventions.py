@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from dimred_dask.errors import InputError
 from dimred_dask.sources.ndarrays.cube import Box, Cube
 
 _GAP_MARKS = ("_FillValue", "missing_value")
@@ -30,8 +31,10 @@ _DECODING_TIMES = Lock()  # xarray swaps the process's warning filters meanwhile
 class Decoded(Cube):
     """Gaps become NaN, and packed integers their values."""
 
-    def __init__(self, cube: Cube, attributes: dict[str, Any], strict: bool) -> None:
-        self.cube, self.attributes, self.strict = cube, attributes, strict
+    def __init__(
+        self, cube: Cube, attributes: dict[str, Any], strict: bool, units: str | None
+    ) -> None:
+        self.cube, self.attributes, self.strict, self.units = cube, attributes, strict, units
         self.source, self.shape, self.grain = cube.source, cube.shape, cube.grain
         self.buffers, self.copies = cube.buffers, cube.copies + 1
         self.scale, self.offset = (
@@ -42,8 +45,7 @@ class Decoded(Cube):
         unsigned = cube.dtype.kind == "i" and str(attributes.get("_Unsigned")).lower() == "true"
         self.stored = np.dtype(f"u{cube.dtype.itemsize}") if unsigned else cube.dtype
         self.marks = _marks(attributes, cube.dtype)
-        bounds: tuple[Any, Any] = self._valid_range() if strict else (None, None)
-        self.low, self.high = bounds
+        self.ranges = self._valid_ranges() if strict else []
         if strict and not unsigned and (fill := attributes.get(DEFAULT_FILL)):
             self.marks.append(fill)
 
@@ -51,10 +53,10 @@ class Decoded(Cube):
         stored = self.cube.read(box)
         gaps = [stored == mark for mark in self.marks]
         stored = stored.view(self.stored)
-        if self.low is not None:
-            gaps.append(stored < self.low)
-        if self.high is not None:
-            gaps.append(stored > self.high)
+        outside = [(stored < low) | (stored > high) for low, high in self.ranges]
+        if len(outside) > 1 and (doubtful := outside[0] != outside[1]).any():
+            self._refuse(stored[doubtful & ~np.any(gaps, axis=0)])
+        gaps += outside[:1]
         values = stored.astype(self.dtype, copy=not stored.flags.writeable)
         if self.scale is not None:
             values *= self.scale
@@ -66,22 +68,47 @@ class Decoded(Cube):
         return values
 
     def unpacked(self, copies: list[Any]) -> Cube:
-        return Decoded(self.cube.unpacked(copies), self.attributes, self.strict)
+        return Decoded(self.cube.unpacked(copies), self.attributes, self.strict, self.units)
 
-    def _valid_range(self) -> tuple[Any, Any]:
-        """In stored numbers. As in netCDF4, a bound that their type cannot hold is ignored."""
-        given = np.ravel(self.attributes.get("valid_range", ()))
-        bounds = [self._as_stored(bound) for bound in given]
-        if len(bounds) != 2 or None in bounds:
-            ends = [self.attributes.get(name) for name in ("valid_min", "valid_max")]
-            return self._as_stored(ends[0]), self._as_stored(ends[1])
-        if given.dtype.kind == "f" and self.stored.kind != "f" and self.scale:
-            # Some files give it unpacked, and read as packed it would mask nearly every value.
-            low, high = np.sort((given.astype(np.float64) - (self.offset or 0)) / self.scale)
+    def _valid_ranges(self) -> list[tuple[Any, Any]]:
+        """In stored numbers: none, one, or two if the attributes can be read both ways."""
+        given = [*np.ravel(self.attributes.get("valid_range", ()))]
+        if len(given) != 2 or (self.units != "unpacked" and None in map(self._as_stored, given)):
+            given = [self.attributes.get(name) for name in ("valid_min", "valid_max")]
+        if self.units == "unpacked" and (unpacked := self._packed(given)):
+            return [unpacked]
+        # As in netCDF4, a bound that the stored type cannot hold is ignored.
+        low, high = bounds = [self._as_stored(bound) for bound in given]
+        if low is None and high is None:
+            return []
+        ranges = [(-np.inf if low is None else low, np.inf if high is None else high)]
+        given = [None if ours is None else own for own, ours in zip(given, bounds, strict=True)]
+        are_floats = any(np.asarray(bound).dtype.kind == "f" for bound in given)
+        if not self.units and are_floats and (other := self._packed(given)):
             limits = np.iinfo(self.stored)
-            if limits.min - 1 <= low and high <= limits.max + 1:
-                return int(np.floor(low)), int(np.ceil(high))
-        return bounds[0], bounds[1]
+            if all(limits.min - 1 <= end <= limits.max + 1 or np.isinf(end) for end in other):
+                ranges.append(other)
+        return ranges
+
+    def _packed(self, given: list[Any]) -> tuple[float, float] | None:
+        """The stored integers that bounds in unpacked units stand for."""
+        if self.stored.kind == "f" or (self.scale is None and self.offset is None):
+            return None
+        ends = [
+            np.ravel(bound).astype(np.float64)[0] if np.asarray(bound).dtype.kind in "iuf" else end
+            for bound, end in zip(given, (-np.inf, np.inf), strict=True)
+        ]
+        low, high = np.sort((np.array(ends) - (self.offset or 0)) / (self.scale or 1))
+        return float(np.floor(low)), float(np.ceil(high))
+
+    def _refuse(self, doubtful: np.ndarray) -> None:
+        for value in doubtful[:1]:
+            raise InputError(
+                f"{self.source}: the valid range of its packed integers is given in floats, so it "
+                f"may be in packed or unpacked units, and the stored value {value} is valid in "
+                "only one of them. Set input.valid_range to packed, as netCDF4 reads it, "
+                "or to unpacked."
+            )
 
     def _as_stored(self, bound: Any) -> Any:
         given = np.ravel(bound)
@@ -93,15 +120,18 @@ class Decoded(Cube):
         return cast.view(self.stored)[0] if fits else None
 
 
-def decoded(cube: Cube, attributes: dict[str, Any], strict: bool = False) -> Cube:
+def decoded(
+    cube: Cube, attributes: dict[str, Any], strict: bool = False, units: str | None = None
+) -> Cube:
     """With `strict`, values outside the valid range and the default fill of integers are gaps too.
 
     That is for features alone: ids must stay integers, and a coordinate's range is often stale.
+    `units` are those of the valid range, `packed` or `unpacked`, if the user has said.
     """
     if cube.dtype.kind not in "iuf":
         return cube
-    found = Decoded(cube, attributes, strict)
-    has_gaps = found.marks or found.low is not None or found.high is not None
+    found = Decoded(cube, attributes, strict, units)
+    has_gaps = found.marks or found.ranges
     return found if has_gaps or {*_PACKING, "_Unsigned"} & attributes.keys() else cube
 
 

@@ -97,8 +97,11 @@ class Variable:
         return f"{self.tree.source}" + f" ({self.name})" * bool(self.name)
 
 
+@dataclass(frozen=True)
 class Measured(Variable):
     """The variable that holds the features, with every gap that netCDF4 would mask."""
+
+    range_units: str | None = None
 
     @cached_property
     def shape(self) -> tuple[int, ...]:
@@ -114,7 +117,7 @@ class Measured(Variable):
         return False
 
     def cube(self) -> Cube:
-        cube = decoded(self.tree.cube(self.name), self.node.attributes, strict=True)
+        cube = decoded(self.tree.cube(self.name), self.node.attributes, True, self.range_units)
         return cube if cube.shape == self.shape else Padded(cube, self.shape)
 
 
