@@ -29,7 +29,7 @@ def choose(data: Dataset, part: Part, request: Request) -> tuple[Dataset, Prepar
     data, used = _unmasked(data, layout, used, request)
     features = features[np.isin(features, used)]
     if not len(features) and data.shape[0]:
-        raise InputError(f"{part.name}: no column is left to use. Check input.columns or exclude.")
+        raise InputError(f"{part.name}: no column is left. Check input.columns, exclude or range.")
     preparation = Preparation(
         layout.width,
         layout.names,

@@ -8,7 +8,7 @@ import pytest
 import xarray as xr
 
 from dimred_dask import InputError, open_dataset
-from tests.sources.helpers import normal, read
+from tests.sources.helpers import normal, ocean, read, wet
 
 KINDS = ["NETCDF3_CLASSIC", "NETCDF4"]
 STORED = [[1, 50, 100], [-100, 3, 120], [20, 30, 40]]
@@ -102,6 +102,19 @@ def grid(path, **coordinates):
     field = xr.Dataset({"v": (("time", "lat", "lon"), normal(2, 3, 4))}, coordinates)
     field.to_netcdf(path)
     return path
+
+
+def test_numbers_in_attributes_may_be_text(tmp_path):
+    given = {"scale_factor": "0.5", "missing_value": "none"}
+    found = cells(records(tmp_path / "x.nc", "NETCDF4", "i2", given))
+    np.testing.assert_array_equal(found[:3], np.multiply(STORED, 0.5))
+
+
+def test_latitudes_are_not_the_rows_by_default(tmp_path):
+    ocean().transpose("lat", "lon", "time").to_netcdf(path := tmp_path / "x.nc")
+    with pytest.raises(InputError, match=r"input\.sample_dims, to \[time\]"):
+        open_dataset(path)
+    np.testing.assert_array_equal(read(path, sample_dims="time"), wet(ocean()))
 
 
 @pytest.mark.parametrize("attributes", [{}, {"units": "degree_N"}])

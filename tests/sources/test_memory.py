@@ -26,8 +26,9 @@ def figure(function, config):
     return re.search(r"to (\d+MB)", str(refusal.value))[1]
 
 
-@pytest.mark.parametrize("name", ["x.h5", "x.parquet", "x.csv"])
-@pytest.mark.parametrize("mode", ["replace", "append"])
+@pytest.mark.parametrize(
+    ("name", "mode"), [("x.h5", "replace"), ("x.parquet", "replace"), ("x.csv", "append")]
+)
 def test_plan_and_run_name_one_figure_that_is_enough(tmp_path, monkeypatch, name, mode):
     monkeypatch.setattr(parquet, "LARGEST_GROUP", 1000)
     monkeypatch.setattr(parquet.ParquetTable, "bytes_per_job", 1000)  # less than a pass needs

@@ -110,6 +110,7 @@ def test_decimal_commas_are_named_and_can_be_set(tmp_path):
         (CLEAN.replace("rain", "temp"), "several columns named 'temp'"),
         ("site,1990,1991,1992\nOslo,1.5,7,2\nLima,3,4.5,1\n", r"csv\.header"),
         (HEADLESS.replace("1200", "#DIV/0!"), r"csv\.header"),
+        ("#DIV/0!,2200,3\n4.25,1500,8\n-2.5,3100,1\n", r"csv\.header"),
         ("a,b\n", "no rows"),
         ("", "no rows"),
         ("a,b\nx,y\nz,w\n", "no column to use"),

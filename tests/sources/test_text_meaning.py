@@ -1,5 +1,7 @@
 """What the cells of a text table mean: headers, quotes, empty rows, gaps, ids and labels."""
 
+from decimal import Decimal
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -76,6 +78,25 @@ def test_an_empty_row_keeps_its_place_where_rows_have_no_ids(tmp_path, short_sam
     np.testing.assert_array_equal(read(path, missing="drop"), frame[:11])
 
 
+def test_no_level_of_an_index_is_a_feature(tmp_path):
+    frame = FRAME.set_axis(pd.MultiIndex.from_product([range(3), range(4)]))
+    np.testing.assert_array_equal(read(saved(tmp_path, frame, index=True)), VALUES)
+
+
+@pytest.mark.parametrize("labels", [["1E5", "10E4", "2E1"], [str(2**53), str(2**53 + 1), None]])
+def test_labels_that_floats_would_merge_stay_text(tmp_path, labels):
+    path = saved(tmp_path, FRAME[:3].assign(k=labels))
+    assert list(open_dataset(path, labels="k").labels[:]) == labels
+
+
+def test_long_decimals_never_go_through_floats(tmp_path):
+    ids = [str(10**19 + row) for row in range(12)]  # as Spark writes uint64
+    FRAME.assign(k=[*map(Decimal, ids)]).to_parquet(path := tmp_path / "x.parquet")
+    assert list(open_dataset(path, ids="k").ids[:]) == ids
+    with pytest.raises(InputError, match=r"'k' has numbers that floats cannot tell apart"):
+        open_dataset(path, labels="k").labels[:]
+
+
 def test_an_empty_row_among_numbered_rows_is_padding(tmp_path):
     data = open_dataset(written(tmp_path, "n,a\n1,0.5\n,\n2,7\n3,4\n"))
     assert (list(data.ids[:]), list(values_of(data)[:, 0])) == ([1, 2, 3], [0.5, 7, 4])
@@ -96,7 +117,7 @@ def test_ids_epoch_times_and_empty_columns_are_features_only_if_named(tmp_path, 
 
 
 def test_columns_that_only_look_like_keys_are_refused(tmp_path):
-    for values in (1.7e12 + np.arange(12) % 5, np.arange(12) ** 2):
+    for values in (1.7e12 + np.arange(12) % 5, np.arange(12) ** 2, np.arange(12) % 5 << 60):
         path = saved(tmp_path, pd.concat([pd.DataFrame({"k": values}), FRAME], axis=1))
         with pytest.raises(InputError, match=r"'k'.*input\.columns"):
             open_dataset(path)

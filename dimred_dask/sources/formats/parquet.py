@@ -157,7 +157,9 @@ class ParquetTable(ArrowTable):
 
     def _leaves(self) -> Iterator[int]:
         """Where each column starts among Parquet's own."""
-        return accumulate(map(_leaves, self.types.values()), initial=0)
+        return accumulate(
+            (_leaves(k) if k.num_fields else 1 for k in self.types.values()), initial=0
+        )
 
     def jobs(self, wanted: Wanted, alone: bool) -> list[CopyJob]:
         """Streaming many columns side by side would take too much memory."""

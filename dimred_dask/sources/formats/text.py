@@ -165,15 +165,15 @@ class TextTable(Table):
             distinct = dict.fromkeys(map(str.strip, filter(None, column)))
             cells = [cell for cell in distinct if cell not in marks]
             cells = cells[:: 1 + len(cells) // DISTINCT_CELLS]
-            is_index = not given and not place and bool(cells)
-            name = given or ("index" if is_index else str(place))
+            is_index = not given and place == len(self.row_names) and bool(cells)
+            name = given or ((f"level_{place}" if place else "index") if is_index else str(place))
             if name in self.places:
                 raise InputError(f"{self.source} has several columns named {name!r}. Rename one.")
             self.places[name] = place
             if not cells:
                 self.blank.add(name)
             if is_index:
-                self.row_names = (name,)
+                self.row_names += (name,)
             numeric = not is_index and (are_numbers(cells) if cells else bool(given))
             self.types[name] = pa.float64() if numeric else pa.string()
             if numeric and cells:

@@ -123,7 +123,7 @@ def _sample_axes(array: Variable, request: Request) -> list[int]:
         if request.fitted("axes") == count:
             fitted = list(request.fitted("sample_axes"))
             return fitted if fitted or time_of_map(array) else [0]
-        return [] if array.node.dims and time_of_map(array) and starts_with_space(array) else [0]
+        return _default_axes(array)
     known: dict[Any, int] = {axis: axis % count for axis in range(-count, count)}
     known |= {dim: axis for axis, dim in enumerate(array.dims)}
     axes = [known[dim] for dim in asked if dim in known]
@@ -134,6 +134,25 @@ def _sample_axes(array: Variable, request: Request) -> list[int]:
             "Name each at most once, and leave one for the features."
         )
     return axes
+
+
+def _default_axes(array: Variable) -> list[int]:
+    """The first, unless it is one of space in an array that has a time."""
+    if not array.node.dims:
+        return [0]
+    if time_of_map(array):
+        return [] if starts_with_space(array) else [0]
+    for dim in array.dims[1:] if len(array.dims) > 2 else ():
+        if (
+            (axis := array.beside(dim))
+            and is_time(axis.node.attributes)
+            and starts_with_space(array)
+        ):
+            raise InputError(
+                f"{array} has the axes {some(array.dims)}, so by default each {array.dims[0]} "
+                f"would be a row. Set input.sample_dims, to [{dim}] for a row for each time."
+            )
+    return [0]
 
 
 def _absent_chunks(

@@ -38,7 +38,7 @@ class Decoded(Cube):
         self.source, self.shape, self.grain = cube.source, cube.shape, cube.grain
         self.buffers, self.copies = cube.buffers, cube.copies + 1
         self.scale, self.offset = (
-            np.ravel(attributes[name])[0] if name in attributes else None for name in _PACKING
+            next(iter(_numbers(attributes.get(name))), None) for name in _PACKING
         )
         packing = [number for number in (self.scale, self.offset) if number is not None]
         self.dtype = np.result_type(np.float32, cube.dtype, *packing)
@@ -186,9 +186,17 @@ def _in_nanoseconds(values: np.ndarray, units: str, calendar: str) -> np.ndarray
     return (coarse if np.array_equal(coarse, fine, equal_nan=True) else fine).reshape(values.shape)
 
 
+def _numbers(attribute: Any) -> list[Any]:
+    """Some writers give a number as text, or a word such as "none"."""
+    given = np.ravel(() if attribute is None else attribute)
+    try:
+        return list(given if given.dtype.kind in "iuf" else given.astype(np.float64))
+    except ValueError:
+        return []
+
+
 def _marks(attributes: dict[str, Any], dtype: np.dtype) -> list[Any]:
-    given = (attributes[name] for name in _GAP_MARKS if attributes.get(name) is not None)
-    marks = [mark for marks in given for mark in np.ravel(marks).astype(np.float64)]
+    marks = [np.float64(mark) for name in _GAP_MARKS for mark in _numbers(attributes.get(name))]
     return list({dtype.type(m) if dtype.kind == "f" else m for m in marks if not np.isnan(m)})
 
 

@@ -156,8 +156,8 @@ def _is_header(first: list[str], rows: list[list[str]], sniffed: bool, name: str
     has_words, has_fractions = len(top) < len(first), bool((below % 1).any())
     may_be_names = _is_ordered(top) and (_is_scale(top) or not (top % 1).any())
     if sniffed:
-        mostly_numbers = 2 * len(top) > len(first) and not may_be_names
-        unsure = has_words and (mostly_numbers or all(map(looks_numeric, first)))
+        is_row = 2 * len(top) > len(first) and not (may_be_names and len(top) > 2)
+        unsure = has_words and ((is_row and not _is_scale(top)) or all(map(looks_numeric, first)))
     elif len(top) > 1 and (top == np.arange(len(top))).all() and (has_fractions or not first[0]):
         return True  # as pandas writes columns that have no names
     else:

@@ -17,6 +17,8 @@ from dimred_dask.sources.files import Source
 from dimred_dask.sources.staging import CopyJob, room_for
 
 Stream: TypeAlias = Iterable[pa.RecordBatch]
+_PLAIN = ("i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8")
+DTYPES = {pa.from_numpy_dtype(dtype).id: dtype for dtype in map(np.dtype, _PLAIN)}
 SPARK_VECTOR = ("type", "size", "indices", "values")
 """The fields of a Spark ML vector. A dense one has only a type and values."""
 
@@ -182,9 +184,7 @@ def arrow_file(source: Source) -> Any:
 
 
 def is_number(kind: pa.DataType) -> bool:
-    return bool(
-        pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_decimal(kind)
-    )
+    return kind.id in DTYPES or bool(pa.types.is_decimal(kind))
 
 
 def is_vector(kind: pa.DataType) -> bool:

@@ -42,13 +42,14 @@ def is_key(table: Table, name: str) -> bool:
 
 def refuse_likely_keys(table: Table, batches: Batches, features: list[str]) -> None:
     examples = {name: table.examples(name) for name in features}
-    if times := {name: min(own) for name, own in examples.items() if _are_epochs(own)}:
-        others = [abs(x) for name, own in examples.items() if name not in times for x in own]
-        if others and 100 * max(others) < min(times.values()):
-            raise InputError(
-                f"{table.source}: {some(times)} may be times since 1970, which would swamp the "
-                f"other features. {_FIX.format('the times')}"
-            )
+    for kind, is_such in (("times since 1970", _are_epochs), ("hashes or ids", _are_hashes)):
+        if keys := {name: max(map(abs, own)) for name, own in examples.items() if is_such(own)}:
+            others = [abs(x) for name, own in examples.items() if name not in keys for x in own]
+            if others and 100 * max(others) < min(keys.values()):
+                raise InputError(
+                    f"{table.source}: {some(keys)} may be {kind}, which would swamp the "
+                    f"other features. {_FIX.format('them')}"
+                )
     first = next(iter(table.types))
     if features[1:] and features[0] == first and all(x % 1 == 0 for x in examples[first]):
         _, start = next(pieces(batches, slice(0, 1000), [first]))
@@ -87,6 +88,11 @@ def _are_epochs(values: Sequence[float]) -> bool:
         return False
     low, high = min(values), max(values)
     return any(_EPOCH[0] * unit <= low and high < _EPOCH[1] * unit for unit in (1, 1e3, 1e6, 1e9))
+
+
+def _are_hashes(values: Sequence[float]) -> bool:
+    """Beyond the whole numbers that a float holds, and within 64 bits."""
+    return 2**53 < max(map(abs, values), default=0) <= 2**64 and not any(x % 1 for x in values)
 
 
 def _rising(values: np.ndarray) -> int:

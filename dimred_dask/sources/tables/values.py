@@ -11,10 +11,8 @@ import pyarrow as pa
 from dimred_dask.engine.data.matrix import ALL, Matrix, overlaps
 from dimred_dask.engine.data.text import TextSize, entry_bytes, largest, sizes_of
 from dimred_dask.errors import InputError
-from dimred_dask.sources.tables.table import Batches, is_number, is_spark_vector
+from dimred_dask.sources.tables.table import DTYPES, Batches, is_number, is_spark_vector
 
-_PLAIN = ("i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8")
-_DTYPES = {pa.from_numpy_dtype(dtype).id: dtype for dtype in map(np.dtype, _PLAIN)}
 TEXT_OFFSETS = {pa.string(): np.int32, pa.large_string(): np.int64}
 
 
@@ -107,8 +105,9 @@ class TableColumn:
                 f"{batches.source}: the column {name!r} has more than one value a row."
             )
         has_gaps = name in batches.nullable or pa.types.is_null(kind)
-        # Integer ids with gaps become text, since floats would round them.
-        self.dtype = np.dtype(object) if are_ids and has_gaps else column_dtype(kind, has_gaps)
+        # Integer ids with gaps and long decimals become text, since floats would round them.
+        as_text = are_ids and (has_gaps or getattr(kind, "precision", 0) > 15)
+        self.dtype = np.dtype(object) if as_text else column_dtype(kind, has_gaps)
 
     def __getitem__(self, rows: slice) -> np.ndarray:
         out = np.empty(len(range(self.batches.edges[-1])[rows]), self.dtype)
@@ -117,6 +116,15 @@ class TableColumn:
             is_numbers = self.dtype.kind not in "OM"
             out[at] = (
                 _fitting(values, self.dtype, self.batches, self.name) if is_numbers else values
+            )
+        if (
+            self.dtype.kind == "f"
+            and not pa.types.is_floating(self.kind)
+            and (abs(out) >= 2**53).any()
+        ):
+            raise InputError(
+                f"{self.batches.source}: the column {self.name!r} has numbers that floats cannot "
+                "tell apart. Write it as text, or as integers without gaps."
             )
         return out
 
@@ -173,7 +181,7 @@ def pieces(
 
 def as_numbers(values: pa.Array) -> np.ndarray:
     """Gaps become NaN. Arrow's own `to_numpy` imports pandas, which takes a third of a second."""
-    if (dtype := _DTYPES.get(values.type.id)) is None:
+    if (dtype := DTYPES.get(values.type.id)) is None:
         values, dtype = values.cast(pa.float64()), np.dtype(np.float64)
     if not len(values):
         return np.empty(0, dtype)
@@ -201,7 +209,7 @@ def _fitting(numbers: np.ndarray, dtype: np.dtype, batches: Batches, name: str) 
 def _number_dtype(kind: pa.DataType, nullable: bool) -> np.dtype:
     if pa.types.is_null(kind):
         return np.dtype(np.float32)  # so that it does not widen the other files' values
-    dtype = _DTYPES.get(kind.id)
+    dtype = DTYPES.get(kind.id)
     return np.dtype(np.float64) if dtype is None or (nullable and dtype.kind != "f") else dtype
 
 
