@@ -91,8 +91,12 @@ def naming_enough_memory(job: Job, appended_to: Result | None) -> Iterator[None]
     except BudgetError as refusal:
         if appended_to:
             job = replace(job, model=read_model(appended_to))
-        with quietly(), using(client=None, checkpoints=None):
-            _planned(job, refusal.args[1])
+        try:
+            with quietly(), using(client=None, checkpoints=None):
+                _planned(job, refusal.args[1])
+        except InputError as whole:  # any other fault may lie in files that an append does not read
+            if isinstance(whole, BudgetError):
+                raise whole from None
         raise
 
 

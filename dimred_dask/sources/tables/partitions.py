@@ -7,6 +7,7 @@ from urllib.parse import unquote
 
 import numpy as np
 
+from dimred_dask.engine.data.text import TextSize, entry_bytes, sizes_of
 from dimred_dask.engine.execute.scratch import Folder
 from dimred_dask.errors import InputError
 from dimred_dask.sources.files import Source
@@ -45,6 +46,9 @@ class KeyColumn:
 
     def __getitem__(self, rows: slice) -> np.ndarray:
         return self.value.repeat(len(range(self.length)[rows]))
+
+    def text_size(self, rows: slice) -> TextSize:
+        return TextSize(entry_bytes(sizes_of(self.value)))
 
 
 def partition_keys(source: Source) -> dict[str, str | None]:
