@@ -17,7 +17,7 @@ from dimred_dask.methods.parameters import Components, Positive
 from dimred_dask.methods.solvers.discriminant import check_classes, summarise_classes
 from dimred_dask.numerics.blocks.arrays import Array, to_host
 from dimred_dask.numerics.kernel.kernels import Kernel, KernelFeatures
-from dimred_dask.numerics.kernel.nystrom import Whitened, inverse_of_lower, whitener
+from dimred_dask.numerics.kernel.nystrom import Whitened, inverse_cholesky, whitener
 from dimred_dask.numerics.linalg.discriminants import fisher_through, held_out_covariance
 from dimred_dask.numerics.linalg.eigen import signs, top_eigenpairs
 from dimred_dask.numerics.summaries.classes import ClassMoments
@@ -87,7 +87,10 @@ class KernelLDA(Discriminant, KernelMethod):
         classes, data = self.count_classes(data), data.where(is_labelled)
         with using(footprint=self._footprint(data, classes)):
             drawn = self.choose_landmarks(data)
-            pilot, exact = drawn.values[-_PILOT_ROWS:], self.is_exact(drawn)
+            pilot, exact = (
+                drawn.values[-_PILOT_ROWS:],
+                self.is_exact(drawn, self.landmark_count(data)),
+            )
             rows = max(drawn.population, self.n_samples_)
             del drawn
             whitening = to_host(whitener(self.among_landmarks(), self.kernel_.is_indefinite, 1))
@@ -156,7 +159,7 @@ class KernelLDA(Discriminant, KernelMethod):
             raise self.flat_kernel()
         ridge, width = self.regularization * spread, len(summary.within)
         try:
-            inverse = inverse_of_lower(np.linalg.cholesky(summary.within + ridge * np.eye(width)))
+            inverse = inverse_cholesky(summary.within + ridge * np.eye(width))
             found = fisher_through(summary, inverse.T)
         except np.linalg.LinAlgError:
             raise InputError(
@@ -182,7 +185,7 @@ class KernelLDA(Discriminant, KernelMethod):
 
     def _footprint(self, data: Dataset, classes: int) -> Footprint:
         count = self.landmark_count(data)
-        one, means = self.kernel_footprint(data, count), 8 * classes * count
+        one, means = self.scatter_footprint(data, count, count), 8 * classes * count
         task = one.task + one.summary + 32 * count * min(classes, data.block_rows)
         return replace(one, task=task, summary=one.summary + means, solve=one.solve + 5 * means)
 

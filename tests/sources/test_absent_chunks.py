@@ -169,7 +169,8 @@ def test_the_sources_of_a_pattern(tmp_path, fault):
 
 def sparse_store(path, values):
     group = zarr.open_group(path, mode="w")
-    anndata.io.write_elem(group, "X", sparse.csr_matrix(values), dataset_kwargs={"chunks": (4,)})
+    layout = {"chunks": (4,), "shards": None}
+    anndata.io.write_elem(group, "X", sparse.csr_matrix(values), dataset_kwargs=layout)
     return path / "X"
 
 

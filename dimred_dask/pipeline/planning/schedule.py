@@ -107,6 +107,8 @@ def schedule(job: Job, data: Dataset) -> Schedule:
     sizes += [dtype.itemsize for name, dtype in carried.items() if name not in texts]
     for more in _text_entries(data, texts, sizes):
         loads.append((data, writing_footprint(data, parts, sizes + more)))
+        if plan and plan.solver == "krylov":  # the fit may wait for the write
+            loads.append((scores, writing_footprint(scores, [plan.footprint], sizes + more)))
     reserve(max(peak_bytes(*load, 1) for load in loads))  # so that one figure does for all passes
     return Schedule(plans, widths, loads, choice)
 
