@@ -26,7 +26,7 @@ class _NoColumns(Matrix):
 
 
 def with_text_sizes(data: Dataset) -> Dataset:
-    """All rows are measured, since the first say nothing of the last."""
+    """They are measured from end to end, since the first say nothing of the last."""
     columns = {"ids": data.ids, "labels": data.labels}
     found = {
         name: data.text_sizes.get(name) or _measured(data, column)

@@ -15,7 +15,7 @@ from dimred_dask.sources.ndarrays.limits import check_shape, check_size
 
 Box: TypeAlias = tuple[slice, ...]
 """A start and a stop on each axis."""
-_TEXT_ROWS = 8192
+_PROBE_STEP, _PROBE_ROWS = 8192, 256
 _TEXT_COPIES = 4
 """Of a chunk of text while it is decoded, as measured for Zarr."""
 
@@ -107,9 +107,13 @@ class CubeColumn:
     def text_size(self, rows: slice) -> TextSize:
         edges = self.matrix.row_edges
         chunk = 1 if edges is None else int(np.diff(edges).max(initial=1))
-        steps = regular_overlaps(chunk * -(-_TEXT_ROWS // chunk), rows)
-        spans = (slice(rows.start + at.start, rows.start + at.stop) for _, _, at in steps)
-        entry = max((entry_bytes(sizes_of(self[span])) for span in spans), default=0)
+        # What lies between two probes is too little to matter. A long chunk is decoded anyway.
+        step, probe = (chunk, chunk) if chunk > _PROBE_STEP else (_PROBE_STEP, _PROBE_ROWS)
+        ends = (
+            (rows.start + at.start, rows.start + at.stop) for *_, at in regular_overlaps(step, rows)
+        )
+        probes = (self[max(start, stop - probe) : stop] for start, stop in ends)
+        entry = max((entry_bytes(sizes_of(text)) for text in probes), default=0)
         return TextSize(entry, _TEXT_COPIES * chunk * entry)
 
 
