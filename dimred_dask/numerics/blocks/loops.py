@@ -1,10 +1,20 @@
 """The two inner loops that have no BLAS form."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 from numba import njit
 
 
-@njit(nogil=True, cache=True)
+def _compiled(function: Callable[..., Any]) -> Any:
+    try:
+        return njit(nogil=True, cache=True)(function)
+    except RuntimeError:  # neither the package's folder nor the home folder can be written
+        return njit(nogil=True)(function)
+
+
+@_compiled
 def sparse_gram(
     indptr: np.ndarray, indices: np.ndarray, cells: np.ndarray, weights: np.ndarray, width: int
 ) -> np.ndarray:
@@ -29,7 +39,7 @@ def sparse_gram(
     return total
 
 
-@njit(nogil=True, cache=True)
+@_compiled
 def cityblock(rows: np.ndarray, points_by_feature: np.ndarray) -> np.ndarray:
     """The L1 distance from each row to each point."""
     width, count = points_by_feature.shape
