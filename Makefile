@@ -3,8 +3,11 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 SEAWEEDFS := .services/seaweedfs
+AZURITE := .services/azurite
+LOWEST ?= .venv-lowest
+UV := VIRTUAL_ENV="$(abspath $(LOWEST))" $(LOWEST)/bin/uv pip
 
-.PHONY: demo test lint benchmark services
+.PHONY: demo test lint lowest benchmark services
 .PRECIOUS: $(VENV)/installed-%
 
 demo: $(VENV)/installed-all
@@ -23,11 +26,29 @@ lint: $(VENV)/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Every example, format and kind of storage, on the lowest versions that pyproject.toml allows.
+lowest: $(LOWEST)/installed
+	OPENBLAS_NUM_THREADS=1 $(LOWEST)/bin/python -m pytest tests/test_configs.py \
+		tests/sources/test_elsewhere.py tests/sources/test_web.py tests/store/test_credentials.py $(ARGS)
+
+# pip cannot choose the lowest versions, and uv can. The test tools may not raise any of them.
+$(LOWEST)/installed: pyproject.toml
+	$(PYTHON) -m venv --clear $(LOWEST)
+	$(LOWEST)/bin/python -m pip install --quiet uv
+	$(UV) install --quiet --resolution lowest-direct --editable ".[hdf5,netcdf,cloud,cluster]"
+	$(UV) freeze --quiet --exclude-editable > $(LOWEST)/versions.txt
+	$(UV) install --quiet --constraint $(LOWEST)/versions.txt anndata hypothesis pytest pytest-timeout
+	touch $@
+
 benchmark: $(VENV)/installed-benchmark
 	$(BIN)/python -m benchmarks $(ARGS)
 
-# The S3 server for tests, from conda-forge. Without it, those tests are skipped.
-services: $(SEAWEEDFS)/bin/weed
+# The S3 and Azure servers for tests, from conda-forge and npm. Without them, those tests are skipped.
+services: $(SEAWEEDFS)/bin/weed $(AZURITE)/node_modules/.bin/azurite-blob
+
+$(AZURITE)/node_modules/.bin/azurite-blob:
+	mkdir -p $(AZURITE)
+	npm install --silent --no-package-lock --no-audit --no-fund --prefix $(AZURITE) azurite@3
 
 $(SEAWEEDFS)/bin/weed:
 	micromamba create --yes --quiet --prefix "$(CURDIR)/$(SEAWEEDFS)" --channel conda-forge seaweedfs

@@ -7,14 +7,16 @@ import re
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, field
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
+from itertools import compress
 from typing import Any
 
 from dimred_dask.errors import InputError, RunError
 from dimred_dask.sources.lakehouses import refuse_lakehouse
-from dimred_dask.store.locations import Entry, Location, is_url, locate
+from dimred_dask.store.locations import Entry, Location, is_url, is_web, locate
 
 EXAMPLE = "example:"
 COMPRESSIONS = ("gz", "zst", "bz2", "xz", "zip")
@@ -27,6 +29,7 @@ _DAMAGE = re.compile(
     r"|filter returned|not an arrow file"
 )
 """How the libraries say that bytes are wrong or lacking. Their error types seldom tell."""
+_LOOKS_AT_ONCE = 16
 _UPLOAD_SECONDS = 600
 """A shard that is cut short and was written to this recently may yet be completed."""
 
@@ -42,8 +45,16 @@ class Source:
     members: Sequence[Entry] = field(default=(), compare=False, repr=False)
     """The files of a store. A web server lists nothing, so there only the root's metadata."""
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "location", self.location.pinned(self.entry, self.members))
+
     def __str__(self) -> str:
         return str(self.location)
+
+    def fetched(self) -> "Source":
+        """With a copy on scratch, if it lies on a web server that cannot send parts of it."""
+        whole = self.location.fetched() if self.entry else self.location
+        return self if whole is self.location else replace(self, location=whole)
 
     def stamped(self) -> Entry:
         """By its full name. A store is stamped by all that is in it."""
@@ -55,8 +66,7 @@ class Source:
     def explained(self, part: str = "") -> Iterator[None]:
         """Name this file in whatever a library raises about it."""
         try:
-            with getattr(self.location, "explained", nullcontext)():  # an object store's errors
-                yield
+            yield
         except (InputError, RunError, MemoryError):
             raise
         except PermissionError as error:
@@ -131,7 +141,7 @@ def find(path: str | Sequence[str], storage_options: Mapping[str, Any] | None) -
     if (path := os.fspath(path)).startswith(EXAMPLE):
         return []
     location = locate(path, storage_options)
-    if found := _at(location):
+    if found := _on_web(location) if is_web(path) else _at(location):
         return found
     if _WILDCARD.search(path) and not is_web(path):
         if found := _remote_glob(location) if location.remote else _local_glob(str(location)):
@@ -153,17 +163,20 @@ def _markers(store: Location) -> Iterator[Entry]:
     return (entry for name in ZARR_MARKERS if (entry := (store / name).stat()))
 
 
+def _on_web(location: Any) -> list[Source]:
+    """A server may answer for a store's folder with a page that lists it, or with a refusal."""
+    is_file = not location.name.endswith(".zarr") and location.is_data()
+    if not is_file and (store := location.as_folder_of(ZARR_MARKERS)):
+        return [Source(store, members=list(_markers(store)))]
+    return [Source(location, entry)] if (entry := location.stat()) else []
+
+
 def _at(location: Location, is_shard: bool = False) -> list[Source]:
-    # A web server may answer for a folder with a page that lists it.
-    is_web_store = is_web(str(location)) and location.name.endswith(".zarr")
-    if not is_web_store and (entry := location.stat()):
+    if entry := location.stat():
         return [Source(location, entry, is_shard)]
     if any(_markers(location)):
-        members = _markers(location) if is_web(str(location)) else location.files()
-        return [Source(location, None, is_shard, list(members))]
-    if is_web(str(location)):
-        return []
-    found = _in_folder(location)
+        return [Source(location, None, is_shard, list(location.files()))]
+    found = _in_folder(location, location.files())
     visible = [found[name] for name in sorted(found, key=_natural) if not _is_hidden(name)]
     return _plain_files(location, visible, found)
 
@@ -172,11 +185,21 @@ def _plain_files(
     root: Location, sources: list[Source], listing: Iterable[str] = ()
 ) -> list[Source]:
     refuse_lakehouse(root, (source.location for source in sources if source.entry), listing)
-    return sources
+    if not root.remote:
+        return sources
+    empty = [source for source in sources if source.entry and not source.entry.size]
+    with ThreadPoolExecutor(_LOOKS_AT_ONCE) as pool:
+        markers = set(compress(empty, pool.map(_marks_a_folder, empty)))
+    return [source for source in sources if source not in markers]
 
 
-def _in_folder(folder: Location) -> dict[str, Source]:
-    entries = list(folder.files())
+def _marks_a_folder(empty: Source) -> bool:
+    """A listing shows `a.parquet/`, with nothing in it yet, as it does an empty `a.parquet`."""
+    return "." not in empty.location.name or empty.location.stat() is None
+
+
+def _in_folder(folder: Location, listing: Iterable[Entry]) -> dict[str, Source]:
+    entries = list(listing)
     parents = (entry.name.rpartition("/") for entry in entries)
     stores = {parent for parent, _, name in parents if name in ZARR_MARKERS}
     found: dict[str, Source] = {}
@@ -202,11 +225,12 @@ def _local_glob(pattern: str) -> list[Source]:
     return _plain_files(locate(root), found)
 
 
-def _remote_glob(location: Location) -> list[Source]:
+def _remote_glob(location: Any) -> list[Source]:
     pattern: list[str] = []
     while _WILDCARD.search(str(location)) and location.name:
         location, pattern = location.parent, [location.name, *pattern]
-    found = _in_folder(location)
+    stem = _WILDCARD.split(pattern[0])[0] if pattern else ""
+    found = _in_folder(location, location.files(stem))
     matches = [source for name, source in found.items() if _matches(pattern, name.split("/"))]
     return _plain_files(location, matches, found)
 
@@ -229,10 +253,6 @@ def folders_above(name: str) -> Iterator[str]:
 
 def _is_hidden(name: str) -> bool:
     return any(part.startswith(("_", ".")) for part in name.split("/"))
-
-
-def is_web(path: str) -> bool:
-    return path.lower().startswith(("http://", "https://"))
 
 
 def _natural(name: str) -> tuple[list[Any], str]:

@@ -24,7 +24,7 @@ def refuse_lakehouse(root: Location, files: Iterable[Location], listing: Iterabl
     folders = {str(file.parent): file.parent for file in files if file.name.endswith(".parquet")}
     above = {str(one): one for folder in folders.values() for one in _upwards(folder)}
     if above and root.remote:  # each look is a request, so look only where a log is likely
-        likely = {*map(str, _with_logs(root, listing)), *map(str, _partitioned_above(root))}
+        likely = set(map(str, (root, *_with_logs(root, listing), *_partitioned_above(root))))
         above = {name: folder for name, folder in above.items() if name in likely}
     for folder in above.values():
         for log, (kind, pattern) in _LOGS.items():

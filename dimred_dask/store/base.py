@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Self, TypeAlias
 
 Buffer: TypeAlias = Any
 """Bytes, or a flat NumPy array of them."""
+LITTER = frozenset({".DS_Store", "._.DS_Store", "Thumbs.db", "desktop.ini"})
+"""What a file manager leaves in a folder that it has shown. No listing holds these."""
 
 
 class Entry(NamedTuple):
@@ -77,6 +79,14 @@ class Location(ABC):
     @abstractmethod
     def zarr_store(self) -> Any:
         """A read-only store for `zarr.open` and `xarray.open_zarr`."""
+
+    def pinned(self, entry: Entry | None, members: Sequence[Entry] = ()) -> Self:
+        """A remote file, or folder of `members`, whose reads fail if they find another version."""
+        return self
+
+    def fetched(self) -> Self:
+        """The same file, read from a copy on scratch if its server cannot send parts of it."""
+        return self
 
     @property
     def canonical(self) -> str:

@@ -1,5 +1,6 @@
 """Locations on a local or shared file system."""
 
+import errno
 import os
 import shutil
 import stat
@@ -10,7 +11,7 @@ from dataclasses import dataclass
 from secrets import token_hex
 from typing import Any, BinaryIO, Self
 
-from dimred_dask.store.base import Buffer, Entry, Location
+from dimred_dask.store.base import LITTER, Buffer, Entry, Location
 
 PARTIAL = ".partial"
 """The suffix of a file that is still being written."""
@@ -68,7 +69,7 @@ class Disk(Location):
 
     def children(self) -> list[str]:
         try:
-            return os.listdir(self.path)
+            return [name for name in os.listdir(self.path) if name not in LITTER]
         except _ABSENT:
             return []
 
@@ -125,8 +126,18 @@ def sync(path: str) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
+    except OSError as error:  # SMB and some FUSE file systems have no such call for a folder
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP) or not os.path.isdir(path):
+            raise
     finally:
         os.close(descriptor)
+
+
+def rename_onto(folder: str, target: str) -> None:
+    """Rename a folder to a path that is free, or is a folder with nothing but litter in it."""
+    for name in LITTER:
+        (Disk(target) / name).delete()
+    os.rename(folder, target)
 
 
 def _write_through(file: BinaryIO) -> None:
@@ -168,6 +179,8 @@ def _walk(root: str) -> Iterator[Entry]:
         except _ABSENT:
             continue
         for child in found:
+            if child.name in LITTER:
+                continue
             if child.is_file():
                 yield _entry(prefix + child.name, child.stat())
             elif child.is_dir(follow_symlinks=False):

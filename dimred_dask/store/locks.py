@@ -1,5 +1,7 @@
 """One writer at a time: `flock` on a disk, a lease in an object store."""
 
+from __future__ import annotations
+
 import fcntl
 import json
 import os
@@ -7,21 +9,25 @@ import socket
 import time
 from abc import ABC, abstractmethod
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from secrets import token_hex
-from threading import Event, Thread
-from threading import Lock as Mutex
+from threading import Event, RLock, Thread
+from typing import TYPE_CHECKING, cast
 
 from dimred_dask.engine.runtime import log
 from dimred_dask.errors import InputError, RunError
 from dimred_dask.store.disk import Disk
+from dimred_dask.store.failures import ConflictError
 from dimred_dask.store.locations import Location
-from dimred_dask.store.remote import ConflictError, Remote
+
+if TYPE_CHECKING:
+    from dimred_dask.store.remote import Remote
 
 LEASE_SECONDS = 30.0
 """A lease expires if it is not renewed for this long."""
 _RENEWALS_IN_A_LEASE = 10
+_MOST_WRITES_IN_A_LEASE = 30  # GCS takes one write a second to an object
 
 
 @dataclass(frozen=True)
@@ -54,8 +60,8 @@ class Lock(ABC):
 
 def acquire(folder: Location, output: Location) -> Lock:
     """Lock `output`, keeping the lock's files in `folder`."""
-    if isinstance(folder, Remote):
-        return Lease(folder, output)
+    if folder.remote:
+        return Lease(cast("Remote", folder), output)
     return FileLock(Disk(str(folder)), output)
 
 
@@ -116,12 +122,13 @@ class Lease(Lock):
 
     def __init__(self, folder: Remote, output: Location) -> None:
         self.file, self.fence = folder / "lock", Fence(folder / "lock", token_hex(16))
-        self.renewals, self.renewing, self.released = 0, Mutex(), Event()
+        self.renewals, self.renewing, self.released = 0, RLock(), Event()
+        self.sent = self.written = 0.0
         held = self.file.read_version()
         if held is not None and not _is_known_dead(held[0]):
             held = self._outwait(held[0], output)
         try:
-            self.file.write_if(self._content(), held and held[1])
+            self._write(self.file, held and held[1])
         except ConflictError:
             try:
                 self.fence.check()  # a retry may conflict with our own first attempt
@@ -130,20 +137,33 @@ class Lease(Lock):
         Thread(target=self._keep, name="dimred-lease", daemon=True).start()
 
     def confirm(self) -> None:
-        with self.renewing:
-            held = self.file.read_version()
-            if held is not None and self.fence.token.encode() in held[0]:
-                with suppress(ConflictError):
-                    self.file.write_if(self._content(), held[1])
-                    return
-            self.fence.check()
+        self._renew(self.file)
 
     def release(self) -> None:
         self.released.set()
-        with suppress(RunError, InputError, OSError):  # then it expires
-            self.confirm()
-            with self.renewing:
-                self.file.delete_files([""])
+        with suppress(RunError, InputError, OSError), self.renewing:  # then it expires
+            self._renew(brief := replace(self.file, patience=3))
+            brief.delete_files([""])
+
+    def _renew(self, file: Remote) -> None:
+        gap, fence = LEASE_SECONDS / _MOST_WRITES_IN_A_LEASE, replace(self.fence, file=file)
+        with self.renewing:
+            held = file.read_version()
+            if held is not None and fence.token.encode() in held[0]:
+                if 0 <= time.time() - self.sent < 2 * gap:  # this clock also counts a suspension
+                    return
+                time.sleep(max(0, self.written + gap - time.monotonic()))
+                with suppress(ConflictError):
+                    return self._write(file, held[1])
+            fence.check()
+
+    def _write(self, file: Remote, version: dict | None) -> None:
+        started = time.time()
+        try:
+            file.write_if(self._content(), version)
+            self.sent = started
+        finally:
+            self.written = time.monotonic()
 
     def _outwait(self, content: bytes, output: Location) -> tuple[bytes, dict] | None:
         log.info("%s is locked. Waiting up to %.0f s for a sign of life.", output, LEASE_SECONDS)
@@ -159,7 +179,7 @@ class Lease(Lock):
     def _keep(self) -> None:
         while not self.released.wait(LEASE_SECONDS / _RENEWALS_IN_A_LEASE):
             with suppress(RunError, InputError, OSError):  # the job's next write reports it
-                self.confirm()
+                self._renew(replace(self.file, patience=0))
 
     def _content(self) -> bytes:
         self.renewals += 1

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from dimred_dask.errors import InputError
-from dimred_dask.store.secrets import hide_variable
+from dimred_dask.store.secrets import hide_url, hide_variable
 
 MOST_BYTES = 250_000
 MOST_LEVELS = 20
@@ -83,7 +83,10 @@ class Document:
             return {key: self._expand(item, (*keys, key)) for key, item in value.items()}
         if isinstance(value, list):
             return [self._expand(item, (*keys, index)) for index, item in enumerate(value)]
-        if not isinstance(value, str) or "${" not in value:
+        if not isinstance(value, str):
+            return value
+        hide_url(value)
+        if "${" not in value:
             return value
 
         def replacement(match: re.Match[str]) -> str:
@@ -93,11 +96,17 @@ class Document:
             if not os.environ.get(name):
                 state = "is empty" if name in os.environ else "is not set"
                 raise InputError(f"{self.place(keys)}: the environment variable {name} {state}.")
-            hide_variable(name)
+            hide_variable(name, in_path=_is_path(keys))
             return os.environ[name]
 
-        text = _VARIABLE.sub(replacement, value)
+        hide_url(text := _VARIABLE.sub(replacement, value))
         return typed(text, keys) if _VARIABLE.fullmatch(value) else text
+
+
+def _is_path(keys: Keys) -> bool:
+    names = [key for key in keys if isinstance(key, str)]
+    is_short_form = names in (["input"], ["model"], ["output"])
+    return is_short_form or (names[-1] in ("path", "scratch") and "storage_options" not in names)
 
 
 def read_document(source: str | os.PathLike[str] | Mapping[str, Any]) -> Document:
@@ -177,14 +186,17 @@ def _check_size(levels: int, values: int, name: str) -> None:
 
 
 def _plain(data: Any, name: str) -> Any:
-    """A copy made of JSON's types."""
+    """A copy made of JSON's types, but for a `credential_provider`."""
     seen = 0
 
     def copy(value: Any, level: int) -> Any:
         nonlocal seen
         _check_size(level, seen := seen + 1, name)
         if isinstance(value, Mapping):
-            return {str(key): copy(item, level + 1) for key, item in value.items()}
+            return {
+                str(key): item if _is_provider(key, item) else copy(item, level + 1)
+                for key, item in value.items()
+            }
         if hasattr(value, "tolist") and getattr(value, "dtype", None) is not None:
             value = value.tolist()
         if isinstance(value, Sequence) and not isinstance(value, str | bytes):
@@ -196,6 +208,10 @@ def _plain(data: Any, name: str) -> Any:
         return value if value is None or isinstance(value, int | float | str) else str(value)
 
     return copy(data, 0)
+
+
+def _is_provider(key: Any, value: Any) -> bool:
+    return key == "credential_provider" and callable(value)
 
 
 def typed(text: str, keys: Sequence[str | int] = ()) -> Any:

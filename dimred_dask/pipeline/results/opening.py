@@ -39,6 +39,7 @@ def open_result(store: Place, storage_options: Mapping[str, Any] | None = None) 
         found = found.assign(_fitted(result, step, number, len(steps), preparation))
     found = found.assign_coords(component=np.arange(steps[-1].n_components_))
     found.encoding["location"] = result.location
+    result.watch()()  # ids and coordinates have been read by now
     return found
 
 
