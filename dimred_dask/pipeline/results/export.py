@@ -82,8 +82,7 @@ def _published(target: Any) -> Iterator[str]:
     try:
         yield path
         if target.remote:
-            with open(path, "rb") as file, target.explained():
-                target.client.put(target.key, file)
+            target.upload(path)
         else:
             sync(path)
             os.replace(path, target.path)
