@@ -80,6 +80,7 @@ def zarr_matrix(array: Any) -> Matrix:
 
 def _read_all(sources: Sequence[Source], request: Request) -> list[Any]:
     """Tasks open the files. What needs a copy on scratch is then copied from here."""
+    sources = [source.fetched() for source in sources]
     bare = request.options.model_copy(update={"path": "-"})  # a task needs no other file's name
     read = partial(_read, request=replace(request, options=bare, listed={}))
     opened = [read(sources[0])]  # it shows how much memory opening one takes
