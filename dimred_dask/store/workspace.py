@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from dimred_dask.errors import InputError, RunError
-from dimred_dask.store.disk import Disk, sync
+from dimred_dask.store.disk import Disk, rename_onto, sync
 from dimred_dask.store.locations import Location
 from dimred_dask.store.locks import Lock, acquire
 from dimred_dask.store.result import METADATA, Result, digest, find_result
@@ -152,7 +152,7 @@ class Workspace:
         new, output = str(built), str(self.output)
         self.lock.confirm()
         if occupant(self.output) is None:
-            os.rename(new, output)
+            rename_onto(new, output)
         else:
             shutil.copymode(output, new)
             link_foreign_files(output, new)
@@ -184,7 +184,7 @@ class Workspace:
     def _undo_half_a_swap(self) -> None:
         previous = str(self.folder / "previous")
         if not self.is_inside and os.path.isdir(previous) and not self.output.children():
-            os.rename(previous, str(self.output))
+            rename_onto(previous, str(self.output))
 
     def _read_marker(self) -> dict[str, Any]:
         if (content := (self.folder / _MARKER).read()) is None:
