@@ -141,7 +141,8 @@ def _paths(options: InputOptions) -> list[str]:
 
 def _covers(place: Location, names: Iterable[str]) -> bool:
     """Whether a path or glob takes in any of `names`."""
-    patterns = [text.rstrip("/").split("/") for text in {redact(str(place)), place.canonical}]
+    stored = redact(str(place)).replace("***", "[*][*][*]")  # a hidden word is no wildcard
+    patterns = [text.rstrip("/").split("/") for text in {stored, place.canonical}]
     return any(_fits(pattern, name.split("/")) for name in names for pattern in patterns)
 
 
