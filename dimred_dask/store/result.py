@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, is_dataclass
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 from dimred_dask.engine.data.dataset import Dataset
@@ -79,7 +79,7 @@ class Result:
 
     def watch(self) -> Callable[[], None]:
         """Return a check that the result was not replaced, which checksums cannot show."""
-        return partial(_check_same, self.location, _model_entry(self.location))
+        return partial(_check_same, self.location, _build(self.record))
 
     @contextmanager
     def guarded(self) -> Iterator[None]:
@@ -94,13 +94,19 @@ class Result:
             raise _damaged(self.location, error) from error
 
 
-def _model_entry(location: Location) -> Entry | None:
-    """Every new result writes this file, and an append leaves it alone."""
-    return (location / "model/0" / METADATA).stat()
+def _build(record: dict[str, Any]) -> tuple[Any, ...]:
+    """What every new result changes, and an append leaves alone."""
+    return tuple(map(record.get, ("created", "seconds", "model_checksum")))
 
 
-def _check_same(location: Location, entry: Entry | None) -> None:
-    if _model_entry(location) != entry:
+@lru_cache(maxsize=8)
+def _build_at(location: Location, root: Entry | None) -> tuple[Any, ...] | None:
+    """The root is read again only when its entry has changed."""
+    return _build(result.record) if (result := find_result(location)) else None
+
+
+def _check_same(location: Location, build: tuple[Any, ...]) -> None:
+    if _build_at(location, (location / METADATA).stat()) != build:
         raise _replaced(location)
 
 
