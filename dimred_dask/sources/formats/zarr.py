@@ -29,6 +29,7 @@ from dimred_dask.errors import InputError
 from dimred_dask.sources.files import Source, below, folders_above, is_web, missing
 from dimred_dask.sources.formats.containers import read_container
 from dimred_dask.sources.formats.zarr_inventory import METADATA, Inventory, chunk_counts, exists
+from dimred_dask.sources.formats.zarr_probes import Unprobed
 from dimred_dask.sources.ndarrays.absent import Absent, announce, checked_count
 from dimred_dask.sources.ndarrays.arrays import as_matrix
 from dimred_dask.sources.ndarrays.chunked import (
@@ -124,6 +125,8 @@ class ZarrTree(Tree):
 
     def absent(self, name: str) -> Absent | None:
         inventory = self._inventory(name)
+        if inventory.unlisted is not None:
+            return Unprobed.of(inventory.unlisted)
         if self.source.entry or is_web(str(self.source)):
             return inventory.absent(self._get(name))
         return inventory.absent(self._get(name), self.source.location, self.members)
@@ -133,7 +136,7 @@ class ZarrTree(Tree):
         check_size(self.source, "chunks", prod(chunk_counts(array, array.chunks)))
         if self.is_listed:
             return Inventory(array, (entry.name for entry in below(self.members, array.path)))
-        if prod(counts := chunk_counts(array)) > _MOST_PROBES:
+        if prod(counts := chunk_counts(array)) > _MOST_PROBES and array.ndim > 1:
             return Inventory(array, None)
         keys = list(map(array.metadata.encode_chunk_key, np.ndindex(counts)))
         with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:

@@ -37,6 +37,10 @@ class Absent:
     def count(self) -> int:
         return int(self.flags.sum())
 
+    def probed(self, axes: Sequence[int], in_range: np.ndarray | None) -> "Absent | None":
+        """Where chunks cannot be listed, this looks for those of the rows in range."""
+        return self
+
     def runs(self, axes: Sequence[int] = (0,)) -> np.ndarray:
         """The start and stop of each run of rows that have no chunk, or have lost one."""
         others = tuple(axis for axis in range(self.flags.ndim) if axis not in axes)
@@ -61,6 +65,8 @@ def checked_count(
     remedy: str | None = WAIVE,
 ) -> int:
     """How many chunks are absent. Rows that have none are refused, unless `remedy` is None."""
+    if absent and remedy:
+        absent = absent.probed(axes, in_range)
     if absent is None:
         return 0
     runs = in_use(absent.runs(axes), in_range) if remedy else np.empty((0, 2))
