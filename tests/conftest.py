@@ -1,11 +1,13 @@
-"""Fixtures for real parts: worker processes, an S3 server and Slurm."""
+"""Fixtures for real parts: worker processes, S3, Azure, a web server and Slurm."""
 
 import os
+import socket
 
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.services import S3Server, Slurm
+from tests.services import Azurite, S3Server, Slurm
+from tests.sites import Bucket, Site
 
 settings.register_profile(
     "seeded",
@@ -16,9 +18,21 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+# No test may use this machine's credentials, or ask a cloud's metadata service for any.
+for name in [name for name in os.environ if name.startswith(("AWS_", "AZURE_", "GOOGLE_"))]:
+    del os.environ[name]
+_REFUSING = socket.socket()  # bound, and never listening
+_REFUSING.bind(("127.0.0.1", 0))
+_NOWHERE = f"127.0.0.1:{_REFUSING.getsockname()[1]}"
+os.environ |= {
+    "AWS_EC2_METADATA_DISABLED": "true",
+    **dict.fromkeys(("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG"), os.devnull),
+    **dict.fromkeys(("AWS_METADATA_ENDPOINT", "AZURE_MSI_ENDPOINT"), f"http://{_NOWHERE}"),
+    **dict.fromkeys(("GCE_METADATA_HOST", "GCE_METADATA_ROOT", "GCE_METADATA_IP"), _NOWHERE),
+}
 
-_S3 = pytest.StashKey[S3Server]()
+_SERVERS = {"s3_server": S3Server, "azure_server": Azurite}
+_STARTED = pytest.StashKey[dict]()
 
 
 def need(lacking):
@@ -34,25 +48,55 @@ def never_held(monkeypatch):
 
 
 def pytest_collection_finish(session):
-    """SeaweedFS is slow to take its first write, so it starts while other tests run."""
-    wanted = any("s3_server" in getattr(item, "fixturenames", ()) for item in session.items)
-    if wanted and not session.config.option.collectonly and not S3Server.lacking():
-        _s3_server(session.config)
+    """These servers are slow to take their first write, so they start while other tests run."""
+    wanted = {name for item in session.items for name in getattr(item, "fixturenames", ())}
+    for name, kind in _SERVERS.items():
+        if name in wanted and not session.config.option.collectonly and not kind.lacking():
+            _started(session.config, kind)
 
 
-def _s3_server(config):
-    if _S3 not in config.stash:
-        config.stash[_S3] = S3Server()
-        config.add_cleanup(config.stash[_S3].stop)
-    return config.stash[_S3]
+def _started(config, kind):
+    if kind not in (servers := config.stash.setdefault(_STARTED, {})):
+        servers[kind] = kind()
+        config.add_cleanup(servers[kind].stop)
+    return servers[kind]
+
+
+def _ready(config, kind):
+    need(kind.lacking())
+    server = _started(config, kind)
+    server.await_ready()
+    return server
 
 
 @pytest.fixture(scope="session")
 def s3_server(pytestconfig):
-    need(S3Server.lacking())
-    server = _s3_server(pytestconfig)
-    server.await_ready()
-    return server
+    return _ready(pytestconfig, S3Server)
+
+
+@pytest.fixture(scope="session")
+def azure_server(pytestconfig):
+    return _ready(pytestconfig, Azurite)
+
+
+@pytest.fixture
+def azure(azure_server):
+    """As `s3`, in Azurite."""
+    return azure_server.fresh()
+
+
+@pytest.fixture
+def site(tmp_path):
+    """A web server for `tmp_path`, whose attributes say what it lacks."""
+    with Site(tmp_path) as server:
+        yield server
+
+
+@pytest.fixture
+def strict_bucket():
+    """For the habits of S3 and GCS that SeaweedFS does not share."""
+    with Bucket() as server:
+        yield server
 
 
 @pytest.fixture

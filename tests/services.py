@@ -1,5 +1,6 @@
-"""Real servers for tests, on loopback: SeaweedFS for S3, and a one-node Slurm."""
+"""Real servers for tests, on loopback: SeaweedFS for S3, Azurite, and a one-node Slurm."""
 
+import hmac
 import json
 import os
 import shutil
@@ -8,14 +9,19 @@ import subprocess
 import tempfile
 import time
 import uuid
-from contextlib import ExitStack
+from base64 import b64decode, b64encode
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from datetime import timedelta
+from email.utils import formatdate
+from functools import cached_property
 from pathlib import Path
+from urllib.request import Request, urlopen
 
 import psutil
 
-_INSTALLED = Path(__file__).parent.parent / ".services" / "seaweedfs" / "bin"
+_SERVICES = Path(__file__).parent.parent / ".services"
+_INSTALLED = f"{_SERVICES}/seaweedfs/bin:{_SERVICES}/azurite/node_modules/.bin"
 
 
 def find(program):
@@ -88,7 +94,7 @@ class Prefix:
     url: str
     storage_options: dict
 
-    @property
+    @cached_property
     def store(self):
         """The place as obstore sees it, for a test to put and list objects."""
         from obstore.store import from_url
@@ -143,6 +149,44 @@ class S3Server(Service):
 
         self.await_that(accepts_a_write, "the first write to S3")
         self.await_that(accepts_a_write, "the second, which a server under 15 s old holds back")
+
+
+class Azurite(Service):
+    """Microsoft's emulator of Azure Blob Storage."""
+
+    @staticmethod
+    def lacking():
+        is_there = find("azurite-blob") and find("node")
+        return None if is_there else "Azurite is not installed; `make services` installs it"
+
+    def __init__(self):
+        super().__init__()
+        (port,), self.key = free_ports(1), b64encode(b"a key for tests").decode()
+        self.endpoint = f"http://127.0.0.1:{port}/account"
+        self.start(
+            "azurite-blob",
+            *("--blobHost=127.0.0.1", f"--blobPort={port}", "--inMemoryPersistence"),
+            *("--disableTelemetry", "--silent", "--skipApiVersionCheck"),
+            AZURITE_ACCOUNTS=f"account:{self.key}",
+        )
+
+    def fresh(self):
+        options = {"account_name": "account", "account_key": self.key, "endpoint": self.endpoint}
+        options["client_options"] = {"allow_http": True}
+        return Prefix(f"az://tests/{uuid.uuid4().hex}", options)
+
+    def await_ready(self):
+        def makes_the_container():  # which obstore cannot do
+            headers = {"x-ms-date": formatdate(usegmt=True), "x-ms-version": "2021-08-06"}
+            lines = ["PUT", *[""] * 11, *map(":".join, headers.items())]
+            text = "\n".join([*lines, "/account/account/tests", "restype:container"])
+            signature = b64encode(hmac.digest(b64decode(self.key), text.encode(), "sha256"))
+            headers["Authorization"] = f"SharedKey account:{signature.decode()}"
+            with suppress(OSError):
+                url = f"{self.endpoint}/tests?restype=container"
+                return urlopen(Request(url, headers=headers, method="PUT"))
+
+        self.await_that(makes_the_container, "a container in Azurite")
 
 
 class Slurm(Service):

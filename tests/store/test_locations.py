@@ -1,6 +1,4 @@
 import os
-from http.server import BaseHTTPRequestHandler, HTTPServer
-from threading import Thread
 
 import pytest
 
@@ -32,22 +30,12 @@ def test_an_object_reads_and_seeks_like_a_file(s3):
     ("status", "kind", "message"),
     [(403, InputError, "was refused"), (404, RunError, "vanished"), (500, RunError, "reached")],
 )
-def test_a_read_that_fails_after_opening_is_our_error_without_the_token(status, kind, message):
-    class Failing(BaseHTTPRequestHandler):
-        def do_HEAD(self):
-            self.send_response(200)
-            self.send_header("Content-Length", "10")
-            self.end_headers()
-
-        def do_GET(self):
-            self.send_error(status)
-
-    with HTTPServer(("127.0.0.1", 0), Failing) as server:
-        Thread(target=server.serve_forever, daemon=True).start()
-        place = locate(f"http://127.0.0.1:{server.server_port}/x?sig=hunter2", {"max_retries": 0})
-        try:
-            with pytest.raises(kind, match=message) as caught, place.open() as file:
-                file.read(3)
-        finally:
-            server.shutdown()
+def test_a_read_that_fails_after_opening_is_our_error_without_the_token(
+    tmp_path, site, status, kind, message
+):
+    (tmp_path / "x").write_bytes(bytes(10))
+    with locate(f"{site.url}/x?sig=hunter2", {"max_retries": 0}).open() as file:
+        site.refusal = lambda request: (status, {}, b"")
+        with pytest.raises(kind, match=message) as caught:
+            file.read(3)
     assert "hunter2" not in str(caught.value) and caught.value.__cause__ is None
