@@ -105,7 +105,8 @@ class ArrowTable(Table):
     """A file that has a schema."""
 
     def __init__(self, source: Source, schema: pa.Schema) -> None:
-        self.source, self.types = source, _types(schema)
+        # Before version 22, pyarrow cannot hash a schema that has metadata, as pandas writes.
+        self.source, self.types = source, _types(schema.remove_metadata())
         if len(self.types) < len(schema):
             raise InputError(f"{source} has several columns of one name. Make the names unique.")
         index = (schema.pandas_metadata or {}).get("index_columns", ())
