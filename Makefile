@@ -28,8 +28,9 @@ lint: $(VENV)/installed-dev
 
 # Every example, format and kind of storage, on the lowest versions that pyproject.toml allows.
 lowest: $(LOWEST)/installed
-	OPENBLAS_NUM_THREADS=1 $(LOWEST)/bin/python -m pytest tests/test_configs.py \
-		tests/sources/test_elsewhere.py tests/sources/test_web.py tests/store/test_credentials.py $(ARGS)
+	PYTHONDONTWRITEBYTECODE= OPENBLAS_NUM_THREADS=1 $(LOWEST)/bin/python -m pytest tests/test_configs.py \
+		tests/sources/test_elsewhere.py tests/sources/test_parquet.py tests/sources/test_web.py \
+		tests/store/test_credentials.py $(ARGS)
 
 # pip cannot choose the lowest versions, and uv can. The test tools may not raise any of them.
 $(LOWEST)/installed: pyproject.toml

@@ -22,6 +22,7 @@ EXAMPLE = "example:"
 COMPRESSIONS = ("gz", "zst", "bz2", "xz", "zip")
 ZARR_MARKERS = ("zarr.json", ".zarray", ".zgroup")
 _WILDCARD = re.compile(r"[*?\[]")
+_PAGE = re.compile(rb"(?i)\s*<(!doctype|html|\?xml)")
 _UNSUPPORTED = re.compile(r"(?i)UnknownCodec|unknown codec|not (available|supported)|unsupported")
 _DAMAGE = re.compile(
     r"(?i)\bEOF|BadZip|BadGzip|JSONDecode|LZMAError|truncated|corrupt|checksum|\bCRC|magic"
@@ -168,6 +169,11 @@ def _on_web(location: Any) -> list[Source]:
     is_file = not location.name.endswith(".zarr") and location.is_data()
     if not is_file and (store := location.as_folder_of(ZARR_MARKERS)):
         return [Source(store, members=list(_markers(store)))]
+    if not is_file and _PAGE.match(location.read(0, 256) or b""):
+        raise InputError(
+            f"{location} is a web page, such as a list of files or a login, and not data or a Zarr "
+            "store. Give the URL that downloads each file."
+        )
     return [Source(location, entry)] if (entry := location.stat()) else []
 
 

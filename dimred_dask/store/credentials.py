@@ -25,6 +25,7 @@ _OBSTORE_SIGNS_IN = {
     "credential_provider",
     "metadata_endpoint",
     "imdsv1_fallback",
+    "role_arn",
     "web_identity_token_file",
     "container_credentials_relative_uri",
     "container_credentials_full_uri",
@@ -57,7 +58,7 @@ def store_for(root: str, given: Mapping[str, Any], region: str | None) -> Any:
         elif root.startswith("gs"):
             options = _gcs(options)
         elif root.startswith(("az", "abfs")):
-            options = _azure(options)
+            options = _azure(root, options)
         urls = (root, *options.values(), *map(os.environ.get, _S3_ENDPOINTS))
         if options.pop("allow_http", any(str(url).startswith("http://") for url in urls)):
             client["allow_http"] = True
@@ -97,7 +98,7 @@ def is_on(value: Any) -> bool:
 
 
 def _named_as_in_obstore(given: Mapping[str, Any]) -> dict[str, Any]:
-    options = {**given.get("client_kwargs", {}), **given, "client_kwargs": None}
+    options = {**(given.get("client_kwargs") or {}), **given, "client_kwargs": None}
     names = (name.lower().removeprefix("aws_") for name in options)
     renamed = zip((_FSSPEC_NAMES.get(name, name) for name in names), options.values(), strict=True)
     return {name: value for name, value in renamed if value is not None}
@@ -110,7 +111,7 @@ def _s3(root: str, options: dict[str, Any]) -> dict[str, Any]:
         options["endpoint"] = options.pop("endpoint_url_s3")
     if options.keys() & _OBSTORE_SIGNS_IN or is_on(s3_setting(options, "skip_signature")):
         return options
-    if not profile and os.environ.get("AWS_ACCESS_KEY_ID"):
+    if not profile and any(map(os.environ.get, ("AWS_ACCESS_KEY_ID", "AWS_METADATA_ENDPOINT"))):
         return options
     if not (profile or os.environ.get("AWS_PROFILE") or find_spec("boto3")):
         return options
@@ -145,13 +146,23 @@ def _gcs(options: dict[str, Any]) -> dict[str, Any]:
     return options
 
 
-def _azure(options: dict[str, Any]) -> dict[str, Any]:
+def _azure(root: str, options: dict[str, Any]) -> dict[str, Any]:
     """obstore takes a connection string's parts, but not the string."""
-    text = options.pop("connection_string", None)
-    if not options.keys() - {"allow_http"}:  # else another account may be meant
-        text = text or os.environ.get("AZURE_STORAGE_CONNECTION_STRING")
-    if not text:
-        return options
+    in_url = root.partition("@")[2].partition(".")[0]
+    if text := options.pop("connection_string", None):
+        found = _parts_of(text)
+    else:
+        text = os.environ.get("AZURE_STORAGE_CONNECTION_STRING")
+        found = _parts_of(text) if text and options.keys() <= {"account_name", "allow_http"} else {}
+        meant = options.get("account_name") or in_url or os.getenv("AZURE_STORAGE_ACCOUNT_NAME")
+        if meant and meant != found.get("account_name"):
+            return options
+    if in_url and in_url == found.get("account_name"):
+        del found["account_name"]  # obstore refuses it twice
+    return found | options
+
+
+def _parts_of(text: str) -> dict[str, Any]:
     pairs = (part.strip().partition("=") for part in str(text).split(";"))
     parts = {name.lower(): value for name, _, value in pairs}
     found = {ours: parts[theirs] for theirs, ours in _CONNECTION_STRING.items() if theirs in parts}
@@ -168,4 +179,4 @@ def _azure(options: dict[str, Any]) -> dict[str, Any]:
             "The Azure connection string has neither AccountName nor BlobEndpoint. "
             "Copy all of it, and in a shell put quotes round it, as it holds semicolons."
         )
-    return found | options
+    return found

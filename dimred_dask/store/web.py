@@ -44,8 +44,10 @@ class Web(Remote):
         hide_url(url)
         try:
             parts = urlsplit(url)
-        except ValueError as error:
-            raise InputError(f"{redact(url)} is not a URL that can be used: {error}.") from None
+            if not parts.hostname or parts.port == 0:
+                raise ValueError
+        except ValueError:  # its text may hold a part of a password
+            raise InputError(f"{redact(url)} has no host, or a port that is no number.") from None
         root = parts._replace(path="", fragment="").geturl()
         return cls(root, unquote(parts.path).strip("/"), Options.of(options))
 

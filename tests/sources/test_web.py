@@ -117,6 +117,12 @@ def test_a_store_whatever_is_sent_for_its_folder(tmp_path, site, answer, version
         open_dataset(f"{site.url}/v2.0")
 
 
+def test_a_login_page_is_not_read_as_text(site):
+    site.for_nothing = 200, {"Content-Type": "text/html"}, b"<!DOCTYPE html>\n1,2\n3,4\n"
+    with pytest.raises(InputError, match=r"x\.csv is a web page"):
+        open_dataset(f"{site.url}/x.csv")
+
+
 def test_a_refused_chunk_is_not_taken_for_an_absent_one(tmp_path, site):
     zarr.create_array(tmp_path / "x.zarr", data=VALUES, chunks=(30, 3))
     site.refusal = lambda request: request.path.endswith("c/1/1") and REFUSED
@@ -145,8 +151,7 @@ def test_missing_rows_are_refused_in_a_store_too_large_to_probe(tmp_path, site, 
 def test_only_rows_in_range_are_looked_for(tmp_path, site, monkeypatch):
     monkeypatch.setattr(reader, "_MOST_PROBES", 5)
     field = xr.Dataset({"v": (("step", "x"), VALUES)}, {"step": range(60)})
-    field.to_zarr(tmp_path / "x.zarr", encoding={"v": {"chunks": (7, 2), "fill_value": 0}})
-    shutil.rmtree(tmp_path / "x.zarr/v/c/0")
+    field.to_zarr(tmp_path / "x.zarr", encoding={"v": {"chunks": (7, 2)}})
     data = open_dataset(f"{site.url}/x.zarr", range={"step": [13, 14]})
     looks = {one.path for one in site.requests if one.headers["Range"] == "bytes=0-0"}
     assert {path for path in looks if "/v/c/" in path} == {"x.zarr/v/c/1/0", "x.zarr/v/c/2/0"}

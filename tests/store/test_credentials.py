@@ -36,6 +36,8 @@ def signed_with(request):
 @pytest.fixture
 def aws(tmp_path, monkeypatch, strict_bucket):
     """An empty ~/.aws. Any service of AWS that boto3 asks is the test's own server."""
+    pytest.importorskip("boto3")  # which, unlike obstore, heeds AWS_EC2_METADATA_DISABLED
+    monkeypatch.delenv("AWS_METADATA_ENDPOINT")
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("AWS_ENDPOINT_URL", strict_bucket.url)
     monkeypatch.delenv("AWS_CONFIG_FILE")
@@ -81,8 +83,8 @@ def test_single_sign_on(aws, strict_bucket, s3, monkeypatch, tmp_path):
     def portal(request):
         assert request.headers["x-amz-sso_bearer_token"] == "signed-in"
         keys = dict(zip(("accessKeyId", "secretAccessKey"), keys_of(s3).values(), strict=True))
-        keys |= {"sessionToken": None, "expiration": int(time.time() + 3600) * 1000}
-        return 200, {}, json.dumps({"roleCredentials": keys | {"sessionToken": ""}}).encode()
+        keys |= {"sessionToken": "", "expiration": int(time.time() + 3600) * 1000}
+        return 200, {}, json.dumps({"roleCredentials": keys}).encode()
 
     strict_bucket.refusal, start = portal, f"{strict_bucket.url}/start"
     settings = f"sso_start_url = {start}\nsso_region = us-east-1\nsso_account_id = 1"
@@ -192,3 +194,10 @@ def test_a_job_in_azure_by_connection_string(azure, azure_server, monkeypatch):
 def test_the_forms_of_a_connection_string(text, endpoint):
     config = locate("az://box/x", {"connection_string": text}).client.config  # no request is made
     assert (config["account_name"], config["endpoint"]) == ("lab", endpoint)
+
+
+@pytest.mark.parametrize(("account", "key"), [("lab", "a2V5"), ("other", None)])
+def test_a_connection_string_serves_only_its_account(monkeypatch, account, key):
+    monkeypatch.setenv("AZURE_STORAGE_CONNECTION_STRING", "AccountName=lab;AccountKey=a2V5")
+    config = locate(f"abfs://box@{account}.dfs.core.windows.net/x").client.config
+    assert (config["account_name"], config.get("account_key")) == (account, key)
