@@ -30,7 +30,7 @@ lint: $(VENV)/installed-dev
 lowest: $(LOWEST)/installed
 	PYTHONDONTWRITEBYTECODE= OPENBLAS_NUM_THREADS=1 $(LOWEST)/bin/python -m pytest tests/test_configs.py \
 		tests/sources/test_elsewhere.py tests/sources/test_parquet.py tests/sources/test_web.py \
-		tests/store/test_credentials.py $(ARGS)
+		tests/sources/test_grids.py tests/store/test_credentials.py $(ARGS)
 
 # pip cannot choose the lowest versions, and uv can. The test tools may not raise any of them.
 $(LOWEST)/installed: pyproject.toml

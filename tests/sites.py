@@ -4,6 +4,7 @@ import hashlib
 import re
 from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from secrets import token_hex
 from threading import Thread
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
@@ -96,7 +97,8 @@ class Bucket(_Server):
     def __init__(self):
         self.objects, self.listed = {}, []
         super().__init__()
-        self.options = {"endpoint": self.url, "access_key_id": "id", "secret_access_key": "key"}
+        # With keys of its own, it is not taken for an earlier server that had this port.
+        self.options = {"endpoint": self.url, "key": "id", "secret": token_hex()}
 
     def answer(self, request):
         if "list-type" in request.query:

@@ -10,6 +10,7 @@ _STATUS = re.compile(r"status code: (\d{3})")
 _NO_ANSWER = re.compile("error sending request|response body|request or response")
 _NO_IDENTITY = re.compile("token request|/latest/api/token")
 _REQUEST = re.compile(r"Error performing [A-Z]+ (\S+)")
+_XML = re.compile(r"(<\?xml|<Error>).*", re.DOTALL)
 _BUSY = (408, 429, 500, 502, 503, 504)
 
 
@@ -50,7 +51,7 @@ def explanation(name: str, error: Exception, private: str = "") -> Exception:
     """Our error, without the credentials that obstore's may quote, or the words in `private`."""
     from obstore import exceptions
 
-    cause = redact(_cause(error))
+    cause = redact(_XML.sub(_gist, _cause(error)))
     for word in re.findall("[^&=]{8,}", private):  # a server may repeat a signature
         cause = cause.replace(word, "***")
     cause = cause[:500]
@@ -70,12 +71,18 @@ def explanation(name: str, error: Exception, private: str = "") -> Exception:
             f"No credentials could be had for {name}: {cause}\nGive them in storage_options or "
             "the environment. For a public bucket, set anon: true in storage_options."
         )
-    if status(error) in (401, 403) or isinstance(error, exceptions.UnauthenticatedError):
+    is_refused = status(error) in (401, 403) or re.search("(Expired|Invalid)Token", cause)
+    if is_refused or isinstance(error, exceptions.UnauthenticatedError):
         fix = "Check the URL, and the credentials in storage_options or the environment."
         if name.startswith("s3"):
             fix += " If the bucket is one whose readers pay, set requester_pays: true."
         return SetupError(f"{name} was refused: {cause}\n{fix}")
     return RunError(f"{name} could not be reached: {cause}")
+
+
+def _gist(body: re.Match[str]) -> str:
+    """The rest of a store's error may repeat the request, with its session token."""
+    return ": ".join(re.findall("<(?:Code|Message)>([^<\n]*)", body[0]))
 
 
 def _cause(error: Exception) -> str:

@@ -152,7 +152,7 @@ def test_only_a_host_that_has_answered_is_waited_for(clock):
         known = locate("s3://lake/x", bucket.options)
         bucket.objects["x"] = b"1"
         assert known.read() == b"1"
-    for place, waits in ((locate(f"{bucket.url}/x"), False), (known, True)):
+    for place, waits in ((locate("s3://pond/x", bucket.options), False), (known, True)):
         with pytest.raises(RunError, match="could not be reached"):
             place.read()
         assert (clock() > 60) == waits

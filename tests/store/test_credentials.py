@@ -135,6 +135,19 @@ def test_the_buckets_region_is_found(strict_bucket, status):
     assert sum(elsewhere(request) is not None for request in strict_bucket.requests) == 2
 
 
+def test_an_expired_token_is_named_but_not_shown(strict_bucket):
+    def expired(request):
+        token = f"<Token-0>{request.headers['x-amz-security-token']}</Token-0>"
+        return 400, {}, f"<Error><Code>ExpiredToken</Code>{token}</Error>".encode()
+
+    keys = {"access_key_id": "a", "secret_access_key": "b", "token": "hunter2", "expires_at": None}
+    options = {"endpoint": strict_bucket.url, "credential_provider": lambda: keys}
+    strict_bucket.refusal = expired
+    with pytest.raises(InputError, match=r"was refused.*ExpiredToken") as refusal:
+        open_result("s3://lake/out", options)
+    assert "hunter2" not in str(refusal.value)
+
+
 def test_a_bucket_whose_readers_pay(strict_bucket):
     strict_bucket.objects |= {"in/x.npy": npy(), "in//": b""}
     strict_bucket.refusal = lambda asked: (
