@@ -17,7 +17,7 @@ from typing import Any
 
 from dimred_dask.engine.execute.kept import job_scratch
 from dimred_dask.errors import InputError, RunError
-from dimred_dask.store.disk import Disk, sync
+from dimred_dask.store.disk import Disk, rename_onto, sync
 from dimred_dask.store.locations import Location
 from dimred_dask.store.locks import Lock, acquire
 from dimred_dask.store.result import METADATA, Result, find_result
@@ -153,7 +153,7 @@ class Workspace:
         new, output = str(built), str(self.output)
         self.lock.confirm()
         if occupant(self.output) is None:
-            os.rename(new, output)
+            rename_onto(new, output)
         else:
             shutil.copymode(output, new)
             link_foreign_files(output, new)
@@ -179,7 +179,7 @@ class Workspace:
     def _undo_half_a_swap(self) -> None:
         previous = str(self.folder / "previous")
         if not self.is_inside and os.path.isdir(previous) and not self.output.children():
-            os.rename(previous, str(self.output))
+            rename_onto(previous, str(self.output))
 
     def _read_marker(self) -> dict[str, Any]:
         if (content := (self.folder / _MARKER).read()) is None:
