@@ -59,6 +59,8 @@ class Runtime:
     device: str = "cpu"
     scratch: str | None = None
     """A folder that every worker sees. None: the system's temporary folder."""
+    keeps_copies: bool = False
+    """`scratch` is one job's own, so a rerun may use the copies of the input that it finds."""
     progress: Progress = _no_progress
     checkpoints: Checkpoints | None = None
     checkpoint_seconds: float = 20.0
@@ -68,6 +70,8 @@ class Runtime:
     passes: list[Pass] = field(default_factory=list)
     staging_peaks: list[int] = field(default_factory=list)
     """The bytes that parsing an input to scratch takes, or would take, for a plan."""
+    needs: list[int] | None = None
+    """In a plan: the bytes that each part of the job needs. Only the largest is then refused."""
 
 
 _installed: ContextVar[Runtime | None] = ContextVar("runtime", default=None)

@@ -1,6 +1,6 @@
 """Parquet. A row group is read whole if it is small, and else streamed, or cut up on scratch."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from decimal import Decimal
 from functools import cached_property, lru_cache, partial
@@ -18,12 +18,14 @@ from dimred_dask.engine.execute.scratch import Folder
 from dimred_dask.errors import RunError
 from dimred_dask.sources.files import Source
 from dimred_dask.sources.parts import Request
+from dimred_dask.sources.staging import CopyJob
 from dimred_dask.sources.tables.cursors import WINDOW_BYTES, cursor
 from dimred_dask.sources.tables.partitions import Skipped, is_skipped
 from dimred_dask.sources.tables.table import (
     ArrowTable,
     Batches,
     Staged,
+    Stream,
     Table,
     Wanted,
     arrow_file,
@@ -40,6 +42,8 @@ _PANEL = 16
 _COLUMN_BYTES = 3 << 20
 """What decoding one holds: a read buffer, a page and a dictionary."""
 _PYTHON_TEXT_BYTES = 64
+_MOST_SIDE_ROWS = 4096
+"""In a batch of ids or labels, since some may be far longer than their mean."""
 
 
 class RowGroups(Batches):
@@ -57,10 +61,11 @@ class RowGroups(Batches):
     def panels(self, names: Sequence[str]) -> list[list[str]]:
         return [list(names[at : at + _PANEL]) for at in range(0, len(names), _PANEL)]
 
-    def read(self, group: int, panels: list[list[str]]) -> Iterator[Iterable[pa.RecordBatch]]:
+    def read(self, group: int, rows: slice, panels: list[list[str]]) -> Iterator[Stream]:
         with self._opened() as file:
             for panel in panels:
-                yield file.iter_batches(self._batch_rows(panel), [group], panel, use_threads=False)
+                size = self._batch_rows(panel)
+                yield _cut(file.iter_batches(size, [group], panel, use_threads=False), rows)
 
     def stream(self, group: int, panel: list[str], rows: int) -> Iterator[pa.RecordBatch]:
         with self.source.explained(), self._opened() as file:
@@ -87,13 +92,15 @@ class Streamed(RowGroups):
         self.edges = np.unique(np.concatenate(list(pieces)))
         self.buffers += BLOCK_BYTES + 2 * WINDOW_BYTES
 
-    def read(self, group: int, panels: list[list[str]]) -> Iterator[Iterable[pa.RecordBatch]]:
+    def read(self, group: int, rows: slice, panels: list[list[str]]) -> Iterator[Stream]:
         stored = int(self.groups.searchsorted(self.edges[group], side="right")) - 1
-        rows = range(*(self.edges[group : group + 2] - self.groups[stored]).tolist())
+        first = int(self.edges[group] - self.groups[stored])
         for panel in panels:
             once = self.features.issuperset(panel) and self.row_bytes(panel[:1]) * len(panel) > 8
-            stream = partial(self.stream, stored, panel, self.small if once else self.rows)
-            yield cursor((self.source, stored), tuple(panel), stream, once).take(rows)
+            size = self.small if once else min(self.rows, _MOST_SIDE_ROWS)
+            stream = partial(self.stream, stored, panel, size)
+            found = cursor((self.source, stored), tuple(panel), stream, once)
+            yield found.take(range(first + rows.start, first + rows.stop))
 
 
 class ParquetTable(ArrowTable):
@@ -150,28 +157,31 @@ class ParquetTable(ArrowTable):
 
     def _leaves(self) -> Iterator[int]:
         """Where each column starts among Parquet's own."""
-        return accumulate(map(_leaves, self.types.values()), initial=0)
+        return accumulate(
+            (_leaves(k) if k.num_fields else 1 for k in self.types.values()), initial=0
+        )
 
-    def jobs(self, wanted: Wanted, alone: bool) -> list[Callable[[], Any]]:
+    def jobs(self, wanted: Wanted, alone: bool) -> list[CopyJob]:
         """Streaming many columns side by side would take too much memory."""
         if len(wanted.numbers) <= _PANEL or not RowGroups(self, wanted).too_large:
             return []
-        self.folder, pieces = Folder(), Streamed(self, wanted)
+        pieces = Streamed(self, wanted)
         self.panels = [*pieces.panels(wanted.numbers), *([name] for name in wanted.others)]
         return [
-            partial(_copy, pieces, self.folder.path, group, number, panel)
+            partial(_copy, pieces, group, number, panel)
             for group in range(len(pieces.groups) - 1)
             for number, panel in enumerate(self.panels)
         ]
 
-    def batches(self, wanted: Wanted, done: list[Any] | None) -> Batches:
+    def batches(self, wanted: Wanted, copy: Folder | None) -> Batches:
         groups = RowGroups(self, wanted)
-        if not done:
+        if not copy:
             return Streamed(self, wanted) if groups.too_large else groups
+        done = copy.outcome
         runs = done[:: len(self.panels)]
         if any(lengths != runs[at // len(self.panels)] for at, lengths in enumerate(done)):
             raise RunError(f"Arrow cut the columns of {self.source} into unequal batches.")
-        staged = Staged(self.source, self.folder, groups.types, self.panels, runs)
+        staged = Staged(self.source, copy, groups.types, self.panels, runs)
         staged.nullable = groups.nullable
         return staged
 
@@ -186,7 +196,18 @@ def read(source: Source, request: Request) -> Table:
         raise
 
 
-def _copy(pieces: Streamed, folder: Path, group: int, number: int, panel: list[str]) -> list[int]:
+def _cut(stream: Stream, rows: slice) -> Stream:
+    seen = 0
+    for batch in stream:
+        low, high = max(rows.start, seen), min(rows.stop, seen + len(batch))
+        if low < high:
+            yield batch.slice(low - seen, high - low)
+        if (seen := seen + len(batch)) >= rows.stop:
+            return
+    raise EOFError("it has fewer rows than its metadata says")
+
+
+def _copy(pieces: Streamed, group: int, number: int, panel: list[str], folder: Path) -> list[int]:
     # An Arrow file cannot hold a dictionary that changes from batch to batch.
     batches = (
         pa.RecordBatch.from_arrays([_plain(batch[name]) for name in panel], panel)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -14,8 +14,11 @@ from dimred_dask.engine.execute.reduce import map_each
 from dimred_dask.engine.execute.scratch import Folder, check_visible
 from dimred_dask.errors import InputError
 from dimred_dask.sources.files import Source
-from dimred_dask.sources.staging import room_for
+from dimred_dask.sources.staging import CopyJob, room_for
 
+Stream: TypeAlias = Iterable[pa.RecordBatch]
+_PLAIN = ("i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8")
+DTYPES = {pa.from_numpy_dtype(dtype).id: dtype for dtype in map(np.dtype, _PLAIN)}
 SPARK_VECTOR = ("type", "size", "indices", "values")
 """The fields of a Spark ML vector. A dense one has only a type and values."""
 
@@ -60,8 +63,8 @@ class Batches(ABC):
         """These columns, in the sets that are read together."""
 
     @abstractmethod
-    def read(self, group: int, panels: list[list[str]]) -> Iterator[Iterable[pa.RecordBatch]]:
-        """For each panel in turn, the group's rows. They may come with further columns."""
+    def read(self, group: int, rows: slice, panels: list[list[str]]) -> Iterator[Stream]:
+        """For each panel in turn, these rows of the group. They may come with further columns."""
 
     def locate(self, row: int) -> str:
         return f"{self.source}, row {row:,}"
@@ -82,12 +85,12 @@ class Table(ABC):
     bytes_to_open: int = 0
 
     @abstractmethod
-    def jobs(self, wanted: Wanted, alone: bool) -> list[Callable[[], Any]]:
+    def jobs(self, wanted: Wanted, alone: bool) -> list[CopyJob]:
         """What must be copied to scratch first. A table that is `alone` may use every core."""
 
     @abstractmethod
-    def batches(self, wanted: Wanted, done: list[Any] | None) -> Batches:
-        """Given what the jobs returned, or None if they were not run and only a plan is wanted."""
+    def batches(self, wanted: Wanted, copy: Folder | None) -> Batches:
+        """Given what the jobs wrote, or None if there are none or only a plan is wanted."""
 
     def converts(self, name: str) -> bool:
         """Whether a column that is not of numbers may be read as such."""
@@ -105,7 +108,8 @@ class ArrowTable(Table):
     """A file that has a schema."""
 
     def __init__(self, source: Source, schema: pa.Schema) -> None:
-        self.source, self.types = source, _types(schema)
+        # Before version 22, pyarrow cannot hash a schema that has metadata, as pandas writes.
+        self.source, self.types = source, _types(schema.remove_metadata())
         if len(self.types) < len(schema):
             raise InputError(f"{source} has several columns of one name. Make the names unique.")
         index = (schema.pandas_metadata or {}).get("index_columns", ())
@@ -135,9 +139,9 @@ class Staged(Batches):
             found.setdefault(self._places[name][0], []).append(name)
         return list(found.values())
 
-    def read(self, group: int, panels: list[list[str]]) -> Iterator[Iterable[pa.RecordBatch]]:
+    def read(self, group: int, rows: slice, panels: list[list[str]]) -> Iterator[Stream]:
         check_visible(self.folder.path)
-        return ([self._batch(group, panel)] for panel in panels)
+        return ([self._batch(group, panel)[rows]] for panel in panels)
 
     def _batch(self, group: int, panel: list[str]) -> pa.RecordBatch:
         run = int(self.firsts.searchsorted(group, side="right")) - 1
@@ -164,7 +168,6 @@ def each_table(
 
 def write_run(folder: Path, run: int, panel: int, batches: Iterable[pa.RecordBatch]) -> list[int]:
     """Store one file of a `Staged`, and return its batches' lengths."""
-    check_visible(folder)
     lengths, writer = [], None
     with pa.OSFile(str(folder / f"{run}.{panel}"), "wb") as file:
         for batch in batches:
@@ -182,9 +185,7 @@ def arrow_file(source: Source) -> Any:
 
 
 def is_number(kind: pa.DataType) -> bool:
-    return bool(
-        pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_decimal(kind)
-    )
+    return kind.id in DTYPES or bool(pa.types.is_decimal(kind))
 
 
 def is_vector(kind: pa.DataType) -> bool:

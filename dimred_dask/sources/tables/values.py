@@ -1,6 +1,7 @@
 """Arrow batches as a matrix and as columns."""
 
 import math
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -8,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 
 from dimred_dask.engine.data.matrix import ALL, Matrix, overlaps
+from dimred_dask.engine.data.text import TextSize, entry_bytes, largest, sizes_of
 from dimred_dask.errors import InputError
-from dimred_dask.sources.tables.table import Batches, is_number, is_spark_vector
+from dimred_dask.sources.tables.table import DTYPES, Batches, is_number, is_spark_vector
 
-_PLAIN = ("i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8")
-_DTYPES = {pa.from_numpy_dtype(dtype).id: dtype for dtype in map(np.dtype, _PLAIN)}
+TEXT_OFFSETS = {pa.string(): np.int32, pa.large_string(): np.int64}
 
 
 class _TableMatrix(Matrix):
@@ -104,8 +105,9 @@ class TableColumn:
                 f"{batches.source}: the column {name!r} has more than one value a row."
             )
         has_gaps = name in batches.nullable or pa.types.is_null(kind)
-        # Integer ids with gaps become text, since floats would round them.
-        self.dtype = np.dtype(object) if are_ids and has_gaps else column_dtype(kind, has_gaps)
+        # Integer ids with gaps and long decimals become text, since floats would round them.
+        as_text = are_ids and (has_gaps or getattr(kind, "precision", 0) > 15)
+        self.dtype = np.dtype(object) if as_text else column_dtype(kind, has_gaps)
 
     def __getitem__(self, rows: slice) -> np.ndarray:
         out = np.empty(len(range(self.batches.edges[-1])[rows]), self.dtype)
@@ -115,7 +117,23 @@ class TableColumn:
             out[at] = (
                 _fitting(values, self.dtype, self.batches, self.name) if is_numbers else values
             )
+        if (
+            self.dtype.kind == "f"
+            and not pa.types.is_floating(self.kind)
+            and (abs(out) >= 2**53).any()
+        ):
+            raise InputError(
+                f"{self.batches.source}: the column {self.name!r} has numbers that floats cannot "
+                "tell apart. Write it as text, or as integers without gaps."
+            )
         return out
+
+    def text_size(self, rows: slice) -> TextSize:
+        found = TextSize()
+        for _, batch in pieces(self.batches, rows, [self.name]):
+            sizes, held = _text_sizes(values := self._stored(batch)), values.get_total_buffer_size()
+            found = largest(found, TextSize(entry_bytes(sizes), 2 * held))
+        return found
 
     def _stored(self, batch: pa.RecordBatch) -> pa.Array:
         return batch.column(self.name)
@@ -156,26 +174,15 @@ def pieces(
     panels = batches.panels(names)
     with batches.source.explained():
         for group, within, place in overlaps(batches.edges, rows):
-            for stream in batches.read(group, panels):
-                yield from _cut(stream, within, place.start)
-
-
-def _cut(
-    stream: Iterable[pa.RecordBatch], within: slice, start: int
-) -> Iterator[tuple[slice, pa.RecordBatch]]:
-    seen = 0
-    for batch in stream:
-        low, high = max(within.start, seen), min(within.stop, seen + len(batch))
-        if low < high:
-            yield slice(start, start := start + high - low), batch.slice(low - seen, high - low)
-        if (seen := seen + len(batch)) >= within.stop:
-            return
-    raise EOFError("it has fewer rows than its metadata says")
+            for stream in batches.read(group, within, panels):
+                start = place.start
+                for batch in stream:
+                    yield slice(start, start := start + len(batch)), batch
 
 
 def as_numbers(values: pa.Array) -> np.ndarray:
     """Gaps become NaN. Arrow's own `to_numpy` imports pandas, which takes a third of a second."""
-    if (dtype := _DTYPES.get(values.type.id)) is None:
+    if (dtype := DTYPES.get(values.type.id)) is None:
         values, dtype = values.cast(pa.float64()), np.dtype(np.float64)
     if not len(values):
         return np.empty(0, dtype)
@@ -203,7 +210,7 @@ def _fitting(numbers: np.ndarray, dtype: np.dtype, batches: Batches, name: str) 
 def _number_dtype(kind: pa.DataType, nullable: bool) -> np.dtype:
     if pa.types.is_null(kind):
         return np.dtype(np.float32)  # so that it does not widen the other files' values
-    dtype = _DTYPES.get(kind.id)
+    dtype = DTYPES.get(kind.id)
     return np.dtype(np.float64) if dtype is None or (nullable and dtype.kind != "f") else dtype
 
 
@@ -246,6 +253,17 @@ def _cells(lists: pa.Array) -> np.ndarray:
         return as_numbers(lists.values.slice(lists.offset * size, len(lists) * size))
     start, stop = as_numbers(lists.offsets)[[0, -1]].tolist()
     return as_numbers(lists.values.slice(start, stop - start))
+
+
+def _text_sizes(values: pa.Array) -> np.ndarray:
+    """The bytes of each as a Python string. Arrow's offsets tell them without making any."""
+    if isinstance(values, pa.DictionaryArray):
+        codes = np.nan_to_num(as_numbers(values.indices), nan=-1).astype(np.intp)
+        return np.append(_text_sizes(values.dictionary), 0)[codes]
+    if not len(values) or values.type not in TEXT_OFFSETS:
+        return sizes_of(map(_text, values.to_pylist()))
+    ends = np.frombuffer(values.buffers()[1], TEXT_OFFSETS[values.type])[values.offset :]
+    return np.diff(ends[: len(values) + 1]).astype(np.int64) + sys.getsizeof("")
 
 
 def _text(value: object) -> str | None:
