@@ -106,8 +106,8 @@ class Result:
 
 
 def _build(record: dict[str, Any]) -> tuple[Any, ...]:
-    """What every new result changes, and an append leaves alone."""
-    return tuple(map(record.get, ("created", "seconds", "model_checksum")))
+    """What every new result changes, and an append leaves alone unless it overwrites rows."""
+    return (*map(record.get, ("created", "seconds", "model_checksum")), record.get("revision", 0))
 
 
 @lru_cache(maxsize=8)

@@ -132,7 +132,9 @@ class Workspace:
                 f"{self.output / name} was not written by dimred, and this job would overwrite it "
                 f"with its own {name}. Rename it, or choose another output.path."
             )
-        self._mark({**self.marker, "arrays": [*self.marker.get("arrays", ()), name]})
+        self.marker = {**self.marker, "arrays": [*self.marker.get("arrays", ()), name]}
+        if self.marker["in_place"]:  # the next job must know whose the files are
+            self._mark(self.marker)
 
     def clear(self) -> None:
         """Remove all work, and each file written in place that the result does not use."""

@@ -237,6 +237,21 @@ def test_an_id_with_other_values_is_named_or_updated_and_housekeeping_does_not_u
     assert holds(values[:23], range(23))
 
 
+def test_rows_without_an_id_never_overwrite_each_other(nightly):
+    keyed("a.parquet", range(4), id=["a", None, "b", None])
+    with pytest.raises(InputError, match="row 3 has no id"):
+        run(nightly(ids="id"), UPDATE)
+
+
+def test_a_result_that_is_open_never_mixes_with_its_updates(nightly):
+    opened = []
+    for change in range(3):
+        keyed("a.parquet", range(9), ROWS + change)
+        opened.append(open_result(run(nightly(ids="id"), UPDATE)))
+    with pytest.raises(RunError, match="replaced"):
+        opened[0].scores.load()
+
+
 def test_the_last_line_of_a_log_of_changes_counts(nightly):
     numbers, ids = [0, 1, 2, 3, 4, 2], [0, 1, 2, 1, 1, 1]
     for lines in (4, 5, 6):

@@ -25,6 +25,11 @@ class _NoColumns(Matrix):
         return np.empty((rows.stop - rows.start, 0), self.dtype)
 
 
+def without_values(data: Dataset) -> Dataset:
+    """The same blocks, for a pass that reads only ids or labels."""
+    return replace(data, matrix=_NoColumns(data), stages=(), provenance=None, block_bytes=1)
+
+
 def with_text_sizes(data: Dataset) -> Dataset:
     """They are measured from end to end, since the first say nothing of the last."""
     columns = {"ids": data.ids, "labels": data.labels}

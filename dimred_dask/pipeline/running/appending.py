@@ -7,6 +7,7 @@ import numpy as np
 
 from dimred_dask.engine.data.dataset import Dataset
 from dimred_dask.engine.data.matrix import between
+from dimred_dask.engine.passes.text_sizes import with_text_sizes
 from dimred_dask.engine.runtime import notice
 from dimred_dask.errors import EmptyRangeError, InputError
 from dimred_dask.methods.base import Method
@@ -17,6 +18,7 @@ from dimred_dask.pipeline.running import axes
 from dimred_dask.pipeline.running.counting import counted, refuse_empty_features, with_added
 from dimred_dask.pipeline.running.id_index import IdIndex
 from dimred_dask.pipeline.running.placing import Placing
+from dimred_dask.pipeline.running.recording import record_files
 from dimred_dask.pipeline.running.superseded import Superseded
 from dimred_dask.pipeline.running.unwritten import arriving, written_rows
 from dimred_dask.pipeline.running.writing import Writer
@@ -55,7 +57,7 @@ def append(job: Job, draft: Draft, present: Result) -> dict[str, Any]:
         times = [stored, *((one.name, axes.times_of(one, placing.added)) for one in placing.files)]
         if not job.inputs.options.allows("repeated_samples"):
             refuse_repeats(times)
-        placing.enter(data, waiting)
+        record_files(placing, data, waiting)
         if writer.rows > start:
             samples = joined_grids([provenance.samples, axes.samples_of(data, placing.added)])
             provenance = replace(provenance, samples=samples)
@@ -129,7 +131,7 @@ def _open(
             data = replace(job.inputs, options=options).open(step, files, stored_as_text=as_text)
     except EmptyRangeError:
         return None
-    return data if data.shape[0] else None
+    return with_text_sizes(data) if data.shape[0] else None
 
 
 def _check_columns(data: Dataset, present: Result) -> None:

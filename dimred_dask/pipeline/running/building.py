@@ -23,6 +23,7 @@ from dimred_dask.pipeline.results.text import count
 from dimred_dask.pipeline.running import axes
 from dimred_dask.pipeline.running.counting import counted, refuse_empty_features
 from dimred_dask.pipeline.running.placing import Placing
+from dimred_dask.pipeline.running.recording import record_files
 from dimred_dask.pipeline.running.unwritten import arriving, written_rows
 from dimred_dask.pipeline.running.writing import Writer
 from dimred_dask.pipeline.steps.fitting import (
@@ -93,7 +94,7 @@ def build(job: Job, draft: Draft) -> dict[str, Any]:
     rows, provenance = int(data.shape[0]), data.provenance
     if will_grow:
         placing = writer.place(projection, source, ledger, provenance.files)
-        placing.enter(data, waiting)
+        record_files(placing, data, waiting)
         sources = ledger.sources
         rows, samples = placing.writer.rows, axes.samples_of(data, placing.added)
         provenance, measured = replace(provenance, samples=samples), measured | placing.record

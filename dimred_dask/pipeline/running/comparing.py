@@ -1,12 +1,11 @@
 """Whether input rows are what a result holds for them. Values are compared by their scores."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
-from dimred_dask.engine.data.dataset import Block, Dataset
-from dimred_dask.engine.data.matrix import ALL, Matrix
+from dimred_dask.engine.data.dataset import Block
 from dimred_dask.pipeline.running.superseded import Superseded
 from dimred_dask.pipeline.steps.projection import Projection
 from dimred_dask.store.arrays import StoredArray, storable
@@ -90,19 +89,3 @@ def marks_of(scores: np.ndarray, names: np.ndarray | None) -> np.ndarray:
     """Enough to know a row again: a number for its id or label, and its first scores."""
     numbers = np.zeros(len(scores)) if names is None else id_keys(names) >> np.uint64(11)
     return np.column_stack([numbers.astype(np.float64), scores[:, :MARKED_SCORES]])
-
-
-class _NoValues(Matrix):
-    def __init__(self, data: Dataset) -> None:
-        self.shape, self.dtype, self.row_edges = (data.shape[0], 0), data.dtype, data.edges
-        self.remote, self.read_buffers = data.matrix.remote, data.matrix.read_buffers
-
-    def read(self, rows: slice, columns: slice = ALL) -> np.ndarray:
-        return np.empty((len(range(self.shape[0])[rows]), 0), self.dtype)
-
-
-def without_values(data: Dataset) -> Dataset:
-    """The same blocks, for a pass that reads only ids or labels."""
-    bare = replace(data, matrix=_NoValues(data), stages=(), provenance=None)
-    vars(bare)["edges"] = data.edges
-    return bare

@@ -15,12 +15,13 @@ import numpy as np
 from dimred_dask.engine.data.dataset import Block, Dataset
 from dimred_dask.engine.execute.budget import BASELINE, reserve
 from dimred_dask.engine.execute.reduce import reduce, stream
+from dimred_dask.engine.passes.text_sizes import without_values
 from dimred_dask.engine.runtime import Footprint, using
 from dimred_dask.numerics.blocks.tiles import spans
 from dimred_dask.pipeline.planning.ledger import BATCH_ROWS, matching_bytes
-from dimred_dask.pipeline.running.comparing import column_of, without_values
+from dimred_dask.pipeline.running.comparing import column_of
 from dimred_dask.pipeline.running.ties import expanded, rows_at
-from dimred_dask.pipeline.running.writing import NO_COPIES, Writer
+from dimred_dask.pipeline.running.writing import NO_COPIES, Writer, text_in_a_block
 from dimred_dask.store.arrays import StoredArray, StoredMatrix, blank
 from dimred_dask.store.id_keys import id_keys
 from dimred_dask.store.result import ID_INDEX
@@ -63,7 +64,8 @@ class IdIndex:
         Also pairs of stored rows with one of the ids: the first of them, and a later one.
         """
         each, parts = partial(_keys_of, self.writer.arrays["ids"].dtype), list[Any]()
-        stream(without_values(data), each, parts.append, title="read ids")
+        with using(footprint=Footprint(task=text_in_a_block(data))):
+            stream(without_values(data), each, parts.append, title="read ids")
         keys, (lows, highs) = (
             np.concatenate([one[0] for one in parts]),
             zip(*(p[1] for p in parts), strict=True),

@@ -13,14 +13,14 @@ from dimred_dask.pipeline.running import ties
 from dimred_dask.pipeline.running.by_content import Finder, Known, stored_runs
 from dimred_dask.pipeline.running.comparing import CHANGED, IDS, OUTDATED, SCORES, SLIGHTLY
 from dimred_dask.pipeline.running.id_index import IdIndex
-from dimred_dask.pipeline.running.reordered import matched_rows, mixed_file, reordered_spans
+from dimred_dask.pipeline.running.reordered import matched_rows, reordered_spans
 from dimred_dask.pipeline.running.writing import Writer
 from dimred_dask.sources.parts import FileRows
 from dimred_dask.store.result import ID_INDEX
 from dimred_dask.store.secrets import redact
 
-_MOST_RUNS = 100
-"""Of a file's rows that are recorded. With more, the file is known only by its ids."""
+MOST_RUNS = 100
+"""Of a file's rows that are recorded. With more, the file is known by its ids or by a sample."""
 
 
 class Placing:
@@ -167,7 +167,7 @@ class Placing:
 
     def _recordable(self, found: np.ndarray) -> np.ndarray:
         owners = self._file_of(found[:, 0])
-        self.scattered.update(np.flatnonzero(np.bincount(owners) > _MOST_RUNS).tolist())
+        self.scattered.update(np.flatnonzero(np.bincount(owners) > MOST_RUNS).tolist())
         is_last = np.diff(owners, append=-1) != 0  # it may run on into the next file
         return found[~np.isin(owners, [*self.scattered]) | is_last]
 
@@ -180,7 +180,9 @@ class Placing:
             finder = Finder(self.writer, self.data, parts)
         if finder and sources:
             files = (self.files[at] for at in self._file_of(parts[:, 0]))
-            own = [_spans(ties.within(self.known, file.start, file.stop)) for file in files]
+            own = [
+                ties.stored_spans(ties.within(self.known, file.start, file.stop)) for file in files
+            ]
             found = finder.stored(known := stored_runs(self.writer, sources), own)
             found = ties.joined([found, self._reordered(finder, known, found)])
         self._settle(self._unless_changed(found, rewritten))
@@ -224,7 +226,7 @@ class Placing:
         """A known name may hold other rows if its old ones have moved. Else it has changed."""
         names = self.ledger.files.keys() - {redact(self.files[at].name) for at in rewritten}
         others = [one["rows"] for name in names for one in self.ledger.of(name)]
-        elsewhere = np.r_[_spans(found), np.array(others, np.int64).reshape(-1, 2)]
+        elsewhere = np.r_[ties.stored_spans(found), np.array(others, np.int64).reshape(-1, 2)]
         kept = []
         for at, file in enumerate(self.files):
             ends = file.start, file.stop
@@ -242,7 +244,7 @@ class Placing:
                     )
                 kept[-1] = np.r_[rewritten[at], own[own[:, 0] >= file.start + rows]]
             if not self.ledger.of(file.name) and not self.options.allows("repeated_samples"):
-                self._refuse_overlap(file, _spans(own))
+                self._refuse_overlap(file, ties.stored_spans(own))
         return ties.joined(kept)
 
     def _refuse_overlap(self, file: FileRows, found: np.ndarray) -> None:
@@ -261,43 +263,3 @@ class Placing:
             yield here + at - other, there, rows
         for at, further, rows in ties.within(twins, other, other + size).tolist():
             yield from self._stored(twins, here + at - other, further, rows)
-
-    def enter(self, data: Dataset, waiting: set[str]) -> None:
-        """Record each file in the ledger."""
-        inputs, placed = self.ledger.inputs, ties.joined([self.known, self.added])
-        end = self.start
-        for at, file in enumerate(self.files):
-            entry = self.ledger.files[redact(file.name)]
-            own = ties.merged(ties.within(placed, file.start, file.stop))
-            spans, added = _spans(own), _spans(ties.within(self.added, file.start, file.stop))
-            start, end = end, int(added[-1, 1]) if len(added) else end
-            old = self.ledger.places(file.name)
-            if len(own) and np.diff(old).sum() > own[:, 2].sum() and _starts_with(old, spans):
-                self.ledger.restamp(entry)
-                continue
-            shared = inputs.record(entry, start, end, data)
-            if at in self.scattered or (self.index and len(own) > _MOST_RUNS):
-                mixed = {} if self.index else {"mixed": mixed_file(self.writer, own)}
-                entries = [shared | {"scattered": True} | mixed]
-            else:
-                firsts = (own[:, 0] - file.start).tolist()
-                entries = [
-                    shared | {"rows": span} | ({"first": first} if first else {})
-                    for span, first in zip(spans.tolist(), firsts, strict=True)
-                ] or [shared]
-            if len(own) and (is_open := inputs.is_mid_line(entry, entry.size)) is not None:
-                entries[-1]["open_line"] = int(spans[-1, 1]) - 1 if is_open else None
-            if file.name in waiting:
-                entries[-1]["waiting"] = True
-            self.ledger.enter(entries)
-        self.ledger.forget_moved()
-
-
-def _spans(found: np.ndarray) -> np.ndarray:
-    """The stored [start, stop) of each tie."""
-    return np.column_stack([found[:, 1], found[:, 1] + found[:, 2]])
-
-
-def _starts_with(old: np.ndarray, spans: np.ndarray) -> bool:
-    same = old[: len(spans)]
-    return len(same) == len(spans) and (same.ravel()[:-1] == spans.ravel()[:-1]).all()

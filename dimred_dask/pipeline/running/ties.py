@@ -40,6 +40,11 @@ def merged(ties: np.ndarray) -> np.ndarray:
     return np.column_stack([ties[firsts, :2], np.add.reduceat(ties[:, 2], firsts)])
 
 
+def stored_spans(ties: np.ndarray) -> np.ndarray:
+    """The stored [start, stop) of each tie."""
+    return np.column_stack([ties[:, 1], ties[:, 1] + ties[:, 2]])
+
+
 def from_pairs(here: np.ndarray, there: np.ndarray) -> np.ndarray:
     breaks = (np.diff(here) != 1) | (np.diff(there) != 1)
     firsts = np.flatnonzero(np.r_[True, breaks][: len(here)])

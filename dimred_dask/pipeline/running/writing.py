@@ -8,6 +8,7 @@ import numpy as np
 
 from dimred_dask.engine.data.dataset import Block, Dataset
 from dimred_dask.engine.execute.reduce import stream
+from dimred_dask.engine.passes.text_sizes import without_values
 from dimred_dask.engine.runtime import Footprint, notice, using
 from dimred_dask.errors import InputError
 from dimred_dask.numerics.blocks.tiles import spans
@@ -24,12 +25,11 @@ from dimred_dask.pipeline.running.comparing import (
     Comparison,
     Tolerance,
     marks_of,
-    without_values,
 )
 from dimred_dask.pipeline.running.superseded import Superseded
 from dimred_dask.pipeline.running.ties import rows_at
 from dimred_dask.pipeline.steps.projection import DROPPED, Counts, Projection, writing_footprint
-from dimred_dask.store.arrays import StoredArray, storable
+from dimred_dask.store.arrays import TEXT, StoredArray, storable
 from dimred_dask.store.draft import Draft
 from dimred_dask.store.rows import rows_at_once
 
@@ -68,8 +68,7 @@ class Writer:
             name: self.draft.add_rows(name, array.with_length(start + data.shape[0]))
             for name, array in self.arrays.items()
         }
-        with using(footprint=Footprint(held=matching_bytes(data.shape[0]))):
-            written = self.projection.write(self.draft, f"write-{start}", data, self.arrays, start)
+        written = self.projection.write(self.draft, f"write-{start}", data, self.arrays, start)
         self.counts = add_by_key(self.counts, written)
 
     def blank_out(self, lost: dict[str, list[int]]) -> None:
@@ -128,7 +127,9 @@ class Writer:
         steps = self.projection.steps
         parts = [step.projection_footprint(data, step.n_components_) for step in steps]
         needs = writing_footprint(data, parts, self._entry_bytes)
-        return replace(needs, held=needs.held + matching_bytes(batch))
+        return replace(
+            needs, task=needs.task + text_in_a_block(data), held=needs.held + matching_bytes(batch)
+        )
 
     def settle(self, data: Dataset, here: np.ndarray, there: np.ndarray) -> None:
         """Rows that come again in their old places must be as stored, or may overwrite those."""
@@ -161,6 +162,7 @@ class Writer:
         is_free = is_lost | np.isin(there, self.cut_rows) | self.may_update
         if copies is not None:
             is_free &= flags & IDS == 0  # two ids may share a key
+            self._refuse_missing_ids(data, here, there, there[counts & (flags > 0) & ~is_lost])
         for at in np.flatnonzero(counts & (flags & CHANGED > 0) & ~is_free)[:1]:
             raise self._changed(data, int(here[at]), int(there[at]), int(flags[at]))
         if not len(rows := np.unique(there[counts & is_free & (flags > 0) | is_lost])):
@@ -174,6 +176,18 @@ class Writer:
         self.corrected.append((int(rows[0]), int(rows[-1]) + 1))
         self.restored += (restored := int(self.is_lost(rows).sum()))
         self.updated += len(rows) - restored
+
+    def _refuse_missing_ids(
+        self, data: Dataset, here: np.ndarray, there: np.ndarray, rows: np.ndarray
+    ) -> None:
+        """Rows without an id are different rows, and one must not overwrite another."""
+        ids = self.arrays["ids"].take(rows)
+        for row in rows[(ids == "") if ids.dtype == TEXT else (ids != ids)][:1]:
+            raise InputError(
+                f"{data.matrix.locate(int(here[there == row][-1]))} has no id, and neither has row "
+                f"{row:,} of {self.draft.space.output}. Give each row an id, or set "
+                "input.allow: [repeated_samples]."
+            )
 
     @property
     def _entry_bytes(self) -> list[int]:
@@ -240,6 +254,11 @@ class Writer:
             f"{data.matrix.locate(here)} has changed: {row} comes again with {what}. Restore or "
             f"remove the file, or set output.on_change: update to overwrite the row. {advice}"
         )
+
+
+def text_in_a_block(data: Dataset) -> int:
+    """The bytes that a block's ids and labels take while they are hashed or compared."""
+    return sum(3 * data.block_rows * size.entry + size.buffers for size in data.text_sizes.values())
 
 
 def _entries(
