@@ -89,7 +89,8 @@ def _title(described: dict[str, Any]) -> str:
     config, sources = described.get("config") or {}, described["sources"]
     if not sources:
         return f"{methods} model"
-    given = (config.get("input") or {}).get("path")
+    given = config.get("input")
+    given = given.get("path") if isinstance(given, dict) else given
     if not isinstance(given, str) or "$" in given:
         given = sources[0]["name"] if len(sources) == 1 else count(len(sources), "file")
     *folders, name = given.rstrip("/").removeprefix("example:").split("/")

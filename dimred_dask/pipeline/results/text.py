@@ -64,11 +64,11 @@ def result_text(described: dict[str, Any]) -> str:
     if "seconds" in described:
         made += f", in {duration(described['seconds'])}"
     rows = [("Result", described["path"]), ("Made", made), ("Model", described["model_id"])]
-    if sources := described["sources"]:
+    if sources := list(dict.fromkeys(source["name"] for source in described["sources"])):
         left_out = f" ({described['dropped_rows']:,} left out)" * bool(described["dropped_rows"])
         shape = f"{count(described['rows'], 'row')}{left_out} × {described['features']:,} features"
         rows.append(("Input", f"{shape}, from {count(len(sources), 'file')}"))
-        rows += [("", source["name"]) for source in sources[:_MOST_LISTED]]
+        rows += [("", name) for name in sources[:_MOST_LISTED]]
         rows += [("", "...")] * (len(sources) > _MOST_LISTED)
     rows += [("Merged", part["name"]) for part in described.get("merged", [])]
     for number, step in enumerate(described["steps"]):
