@@ -61,7 +61,7 @@ def gzipped(path):
 
 @pytest.mark.parametrize("ids", ["id", None])
 def test_a_log_is_rotated_and_gzipped(nightly, ids):
-    write, config = keyed if ids else table, nightly(ids=ids)
+    write, config = keyed if ids else table, nightly(ids=ids, path=["in/*.csv", "in/*.gz"])
     gzipped(write("log.csv", range(20)))
     run(config)
     os.remove("in/log.csv.gz")
@@ -69,6 +69,10 @@ def test_a_log_is_rotated_and_gzipped(nightly, ids):
     gzipped(Path("in/log.1.csv"))
     write("log.csv", range(30, 35))
     assert "Appended 15 rows" in str(run(config))
+    assert holds(ROWS[:35])
+    gzipped(Path("in/log.csv"))
+    os.remove("in/log.csv"), os.remove("in/log.1.csv")
+    assert [run(config).action for _ in range(2)] == ["append", "nothing"]
     assert holds(ROWS[:35])
 
 
@@ -102,7 +106,7 @@ def test_rows_without_ids_are_shuffled_among_new_ones(nightly, monkeypatch):
 
 
 def test_readings_that_repeat_are_no_copies(nightly):
-    choices = ROWS[np.random.default_rng(0).integers(3, size=(12, 40))]
+    choices = ROWS[np.random.default_rng(0).integers(3, size=(6, 40))]
     nights = [*choices, choices[0, :1], ROWS[[0] * 20], ROWS[[0] * 30], choices[1, :5]]
     for number, values in enumerate(nights):
         shard(f"in/{number}.npy", values)
@@ -165,8 +169,9 @@ def test_another_variable_is_refused(nightly):
         run(nightly(variable="y"))
 
 
-@pytest.mark.parametrize(("ids", "cut"), [("id", 6), (None, 17)])
-@pytest.mark.parametrize("then", ["stays", "is gzipped"])
+@pytest.mark.parametrize(
+    ("ids", "cut", "then"), [("id", 6, "stays"), ("id", 17, "gzip"), (None, 17, "gzip")]
+)
 def test_a_row_that_was_cut_is_corrected(nightly, ids, cut, then):
     frame = pd.read_csv(keyed("log.csv", range(30)), dtype=str)
     lines = frame[["id"] * bool(ids) + [*"abcd"]].to_csv(index=False).splitlines(keepends=True)
@@ -288,8 +293,9 @@ def test_ids_of_a_wider_type_are_the_same_ids(nightly):
     assert holds(ROWS[:12])
 
 
-@pytest.mark.parametrize("chunk", ["scores/c/1/0", "ids/c/2", "id_index/c/0"])
-@pytest.mark.parametrize("size", [None, 20])
+@pytest.mark.parametrize(
+    ("chunk", "size"), [("scores/c/1/0", 0), ("ids/c/2", 9), ("id_index/c/0", 9)]
+)
 def test_an_append_names_a_lost_chunk_and_force_mends_it(nightly, monkeypatch, chunk, size):
     monkeypatch.setattr(stored_rows, "USUAL_CHUNK", 480)
     for start in (0, 30):

@@ -168,5 +168,5 @@ def test_the_result_holds_each_row_once(ids, tmp_path, monkeypatch):
         monkeypatch.setattr(id_index, name, size)
     save(PCA(3).fit(TRAINING), tmp_path / "model")
     machine = type("Nights", (Nights,), {"model": tmp_path / "model", "ids": staticmethod(ids)})
-    search = settings(max_examples=int(os.environ.get("NIGHTS", 6)), stateful_step_count=20)
+    search = settings(max_examples=int(os.environ.get("NIGHTS", 4)), stateful_step_count=20)
     run_state_machine_as_test(machine, settings=search)

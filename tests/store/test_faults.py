@@ -95,8 +95,8 @@ def place(request, tmp_path, monkeypatch):
             for place in ("disk", "objects")
             for mode in ("error", "replace", "append")
         ),
-        ("disk", "update", True, 5),
-        ("objects", "update", True, 4),
+        ("disk", "update", True, 7),
+        ("objects", "update", True, 5),
         ("no-exchange", "replace", True, 1),
         ("disk", "append", False, 1),
         ("disk", "replace", False, 3),

@@ -43,10 +43,9 @@ class Job:
         model = config.location(sections.model) if sections.model else None
         check_apart(output, options, model)
         present = occupant(output)
-        seen = (
-            present.record["sources"] if present and sections.output.if_exists == "append" else []
-        )
-        inputs = Inputs.listed(options, [source["name"] for source in seen])
+        seen = present.record if present and sections.output.if_exists == "append" else {}
+        names = [source["name"] for source in seen.get("sources", ())]
+        inputs = Inputs.listed(options, [*seen.get("paths", ()), *names])
         found = read_model(read_result(model)) if model else Model(config.steps)
         _check_outputs(sections.output, found.steps, fitted=model is not None)
         distances = found.steps[0].parameters.get("metric") == "precomputed"

@@ -40,6 +40,8 @@ class Inputs:
     """By the path that found them."""
     distances: bool = False
     """The first step takes a table of distances."""
+    paths: tuple[str, ...] = ()
+    """As they may be stored, and with those that have found files before but find none now."""
 
     @classmethod
     def listed(cls, options: InputOptions, may_vanish: Collection[str] = ()) -> "Inputs":
@@ -62,6 +64,7 @@ class Inputs:
             [source.stamped() for path in side_paths for source in sides[path]],
             {str(source): source for source in found},
             sides,
+            paths=tuple(map(redact, _paths(options))),
         )
 
     def open(
@@ -111,9 +114,13 @@ class Inputs:
         return result.digest(redacted(self.side_files))
 
     @property
-    def summary(self) -> dict[str, str]:
+    def summary(self) -> dict[str, Any]:
         """What a result's record keeps, for the next append."""
-        return {"reading": self.digest(without="range"), "side_files": self.side_stamp}
+        return {
+            "reading": self.digest(without="range"),
+            "side_files": self.side_stamp,
+            "paths": list(self.paths),
+        }
 
     def array_name(self, data: Dataset) -> str:
         return self.options.variable or data.preparation.options.get("variable") or ""
