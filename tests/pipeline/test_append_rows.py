@@ -107,7 +107,15 @@ def test_rows_without_ids_are_shuffled_among_new_ones(nightly, monkeypatch):
 
 def test_readings_that_repeat_are_no_copies(nightly):
     choices = ROWS[np.random.default_rng(0).integers(3, size=(6, 40))]
-    nights = [*choices, choices[0, :1], ROWS[[0] * 20], ROWS[[0] * 30], choices[1, :5]]
+    nights = [
+        ROWS[[1, 2]],
+        ROWS[[0, 1, 2, 1, 0]],
+        *choices,
+        choices[0, :1],
+        ROWS[[0] * 20],
+        ROWS[[0] * 30],
+        choices[1, :5],
+    ]
     for number, values in enumerate(nights):
         shard(f"in/{number}.npy", values)
         run(nightly())

@@ -4,13 +4,14 @@ import itertools
 import os
 import shutil
 import tempfile
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pytest
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -76,8 +77,10 @@ class Nights(RuleBasedStateMachine):
         return self.files.pop(name)
 
     def may_stay(self, name):
-        """Without ids, rows are told only as parts of a file that a night has seen."""
-        return self.ids or self.seen.get(name) == self.files[name]
+        """Without ids, rows are told only in a file that a night has seen, and while rare."""
+        copies = Counter(number for own in self.files.values() for number in own)
+        is_rare = max(copies[number] for number in self.files[name]) < 3
+        return self.ids or (self.seen.get(name) == self.files[name] and is_rare)
 
     @initialize(size=SIZE)
     def start(self, size):
@@ -159,7 +162,7 @@ class Nights(RuleBasedStateMachine):
 
 @pytest.mark.parametrize("ids", [None, int, "row {}".format], ids=["none", "numbers", "text"])
 def test_the_result_holds_each_row_once(ids, tmp_path, monkeypatch):
-    """Set NIGHTS for a longer search."""
+    """Set NIGHTS for a longer search. A failure is not shrunk, which would take minutes."""
     monkeypatch.setattr(os, "fsync", lambda descriptor: None)
     monkeypatch.setattr(rows, "USUAL_CHUNK", 400)
     for module in (ties, id_index):
@@ -168,5 +171,9 @@ def test_the_result_holds_each_row_once(ids, tmp_path, monkeypatch):
         monkeypatch.setattr(id_index, name, size)
     save(PCA(3).fit(TRAINING), tmp_path / "model")
     machine = type("Nights", (Nights,), {"model": tmp_path / "model", "ids": staticmethod(ids)})
-    search = settings(max_examples=int(os.environ.get("NIGHTS", 4)), stateful_step_count=20)
+    search = settings(
+        max_examples=int(os.environ.get("NIGHTS", 4)),
+        stateful_step_count=20,
+        phases=[Phase.generate],
+    )
     run_state_machine_as_test(machine, settings=search)

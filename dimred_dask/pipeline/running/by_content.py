@@ -22,7 +22,7 @@ from dimred_dask.pipeline.running.comparing import MARKED_SCORES, Tolerance, col
 from dimred_dask.pipeline.running.writing import Writer
 from dimred_dask.pipeline.steps.projection import Projection
 
-_MOST_HITS = 4
+_MOST_HITS, _MOST_LONE_HITS = 32, 4
 """A first row that comes more often is common, and is looked for only where a run must start."""
 TELLING_ROWS = 16
 """A run of fewer rows, or of equal rows, may come again by chance."""
@@ -51,7 +51,6 @@ class Hits:
 
     rows: np.ndarray
     runs: dict[int, list[int]]
-    counts: np.ndarray
     common: np.ndarray
 
 
@@ -105,7 +104,7 @@ class Finder:
     def stored(self, known: Known, own: list[np.ndarray]) -> np.ndarray:
         """Ties to stored rows. A part never repeats `own`, the spans that its file has already."""
         found, start, total = [], 0, self.data.shape[0]
-        hits = self.hits(known.ends[:, 0])
+        hits = self._starts(known)
         for (_, first, size), mine in zip(self.numbered.tolist(), own, strict=True):
             is_free = np.asarray(
                 ((known.starts < mine[:, :1]) | (known.starts >= mine[:, 1:])).all(0)
@@ -121,7 +120,7 @@ class Finder:
         edges = np.column_stack([starts, starts + lengths - 1]).tolist()
         ends = np.array([[read(slice(row, row + 1))[0] for row in own] for own in edges])
         known = Known(read, starts, lengths, ends, np.zeros_like(starts))
-        found, hits = [], self.hits(known.ends[:, 0])
+        found, hits = [], self._starts(known)
         for start, size in zip(starts.tolist(), lengths.tolist(), strict=True):
             is_free = (lengths < size) | ((lengths == size) & (starts < start))
             found += self._walk(known, hits, is_free, start, start + size, start + size, False)
@@ -139,16 +138,27 @@ class Finder:
             ties.within(found, at, at + n) + np.r_[here - at, 0, 0] for here, at, n in parts
         )
 
-    def hits(self, heads: np.ndarray) -> Hits:
+    def hits(self, heads: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """How often each of `heads` comes, and pairs of a row and a head that is not common."""
         each = partial(_hits_in, self.tolerance, heads)
         with using(checkpoints=None):
-            counts, pairs = reduce(self.data, each, _joined_hits, title="look for known rows")
-        runs = defaultdict(list)
+            return reduce(self.data, each, _joined_hits, title="look for known rows")
+
+    def _starts(self, known: Known) -> Hits:
+        """A short run counts as common if its first row also comes where no known run starts."""
+        counts, pairs = self.hits(known.ends[:, 0])
+        is_common = counts > np.where(known.lengths > 1, _MOST_HITS, _MOST_LONE_HITS)
+        sizes, runs = np.minimum(known.lengths, TELLING_ROWS), defaultdict(list)
         for row, run in pairs.tolist():
             runs[row].append(run)
-        return Hits(
-            np.array(sorted(runs), np.int64), runs, counts, np.flatnonzero(counts > _MOST_HITS)
-        )
+        for row, own in runs.items():
+            short = [run for run in own if sizes[run] < TELLING_ROWS]
+            fitting = (run for run in own if row + sizes[run] <= self.data.shape[0])
+            if short and not any(self._agrees(known, r, row, sizes[r], False) for r in fitting):
+                is_common[short] = True
+                self.suspects.update(run for run in short if counts[run] == 1)
+        rare = {row: [run for run in own if not is_common[run]] for row, own in runs.items()}
+        return Hits(np.array(sorted(rare), np.int64), rare, np.flatnonzero(is_common))
 
     def _walk(
         self,
@@ -165,10 +175,15 @@ class Finder:
         at, is_anchor = start, True
         while at < stop:
             rare = [run for run in hits.runs.get(at, ()) if is_free[run]]
-            tries = [(int(known.lengths[run]), run, False) for run in rare]
-            if is_anchor:
-                for size, run in self._common(known, hits.common[is_free[hits.common]], at, limit):
-                    tries.append((size, run, (at, at + size + known.spares[run]) != (start, stop)))
+            runs = hits.common[is_free[hits.common]] if is_anchor else hits.common[:0]
+            tries = []
+            for size, run in [
+                *zip(known.lengths[rare].tolist(), rare, strict=True),
+                *self._common(known, runs, at, limit),
+            ]:
+                is_whole_file = (at, at + size + known.spares[run]) == (start, stop)
+                is_rare = run in rare and size < TELLING_ROWS
+                tries.append((size, run, not is_whole_file and not is_rare))
             tries.sort(key=lambda one: -one[0])
             if is_anchor and may_be_part:  # an earlier copy of a file that has grown since
                 tries += [(stop - at, run, True) for run in rare if known.lengths[run] > stop - at]
@@ -225,7 +240,6 @@ def _marked(projection: Projection, dtype: np.dtype | None, block: Block) -> Blo
 def _hits_in(
     tolerance: Tolerance, heads: np.ndarray, block: Block
 ) -> tuple[np.ndarray, np.ndarray]:
-    """How often each head comes, and pairs of a row and a head that is not common."""
     marks, slack = block.values, tolerance.slack(heads[:, 1:])[:, 0]
     order = np.argsort(marks[:, 1])
     low = marks[order, 1].searchsorted(heads[:, 1] - slack)

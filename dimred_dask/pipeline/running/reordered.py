@@ -32,7 +32,7 @@ def reordered_spans(finder: Finder, known: Known, sources: list[SourceRecord]) -
         among.append(np.array([mixed["among"]]))
     if not samples:
         return suspects[:0]
-    counts = finder.hits(np.concatenate(samples)).counts
+    counts = finder.hits(np.concatenate(samples))[0]
     each = np.split(counts == 1, np.cumsum(list(map(len, samples)))[:-1])
     found = [own for own, is_once in zip(among, each, strict=True) if is_once.mean() >= _SHARE]
     return np.unique(np.concatenate([suspects, *found]), axis=0) if found else suspects[:0]
