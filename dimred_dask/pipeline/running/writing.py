@@ -158,7 +158,7 @@ class Writer:
 
         Rows that were found by id have `copies`: pairs of a row `there`, and another with its id.
         """
-        is_lost = self.is_lost(there)
+        is_lost = self.is_lost(there) & (flags & OUTDATED == 0)
         is_free = is_lost | np.isin(there, self.cut_rows) | self.may_update
         if copies is not None:
             is_free &= flags & IDS == 0  # two ids may share a key
