@@ -56,6 +56,8 @@ class Comparison:
     tolerance: Tolerance
     there: np.ndarray
     superseded: Superseded
+    is_lost: np.ndarray
+    """For each of `there`. Blank scores then stand for no value, and not for a row left out."""
 
     def __call__(self, block: Block) -> np.ndarray:
         rows = self.there[block.span]
@@ -65,6 +67,7 @@ class Comparison:
             if name == "scores":
                 new[name] = self.projection(block, slice(0, len(rows)))[0][name]
                 flags[~self.tolerance.alike(new[name], old)] |= SCORES
+                flags[self.is_lost[block.span] & np.isnan(old[:, 0])] |= SCORES
                 flags[~self.tolerance.alike(new[name], old, 0)] |= SLIGHTLY
             else:
                 new[name] = own = column_of(block, name, array.dtype)

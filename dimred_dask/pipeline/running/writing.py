@@ -111,7 +111,9 @@ class Writer:
         if not names or not len(here):
             return np.zeros(len(here), np.uint8)
         rows, arrays = rows_at(data, here), {name: self.arrays[name] for name in names}
-        each = Comparison(self.scoring(), arrays, self.tolerance(), there, self.superseded)
+        each = Comparison(
+            self.scoring(), arrays, self.tolerance(), there, self.superseded, self.is_lost(there)
+        )
         rows, flags = rows if with_scores else without_values(rows), list[np.ndarray]()
         with using(footprint=self.footprint(rows, len(here))):
             stream(
