@@ -8,7 +8,7 @@ from dimred_dask.methods.base import Plan
 from dimred_dask.methods.families.kernel import KernelMethod
 from dimred_dask.methods.families.unmixing import UnmixingMethod
 from dimred_dask.methods.kernel_pca import KernelPCA
-from dimred_dask.methods.parameters import Components, NonNegative
+from dimred_dask.methods.parameters import Components, Count, NonNegative
 
 
 @dataclass(eq=False, repr=False)
@@ -19,7 +19,9 @@ class KernelICA(UnmixingMethod, KernelMethod):
     ----------
     n_components : int, float or "all"
         How many kernel principal components are turned into as many sources.
-    kernel, gamma, degree, coef0, n_landmarks, landmarks, standardize, fit_inverse_transform, alpha
+    kernel, gamma, degree, coef0, n_landmarks, landmarks, standardize, solver
+        As for `KernelPCA`.
+    fit_inverse_transform, alpha
         As for `KernelPCA`.
     fun, max_iter, tol
         As for `ICA`.
@@ -29,7 +31,7 @@ class KernelICA(UnmixingMethod, KernelMethod):
     ----------
     n_iter_ : int
     converged_ : bool
-    landmarks_, gamma_, approximation_error_
+    landmarks_, gamma_, approximation_error_, eigenvalue_error_
         As for `KernelPCA`.
 
     Examples
@@ -45,10 +47,12 @@ class KernelICA(UnmixingMethod, KernelMethod):
 
     n_components: Components = 2
     _: KW_ONLY
+    n_landmarks: Count | Literal["auto"] = "auto"  # type: ignore[assignment]
+    solver: Literal["auto", "covariance", "krylov"] = "auto"
     fit_inverse_transform: bool = False
     alpha: NonNegative | Literal["auto"] = "auto"
 
     def _learn(self, data: Dataset, plan: Plan) -> None:
         super()._learn(data, plan)
-        for name in ("landmarks_", "gamma_", "approximation_error_"):
+        for name in ("landmarks_", "gamma_", "approximation_error_", "eigenvalue_error_"):
             setattr(self, name, self.principal_[name])

@@ -76,6 +76,8 @@ def _fitted_1(method: str, fitted: dict[str, Any]) -> dict[str, Any]:
     fitted = {"input_dtype": "float32", "feature_weights": _feature_weights_1(fitted)} | fitted
     if method == "ica":
         return fitted | {"principal": fitted["principal"] | {"projects_in_float32_": True}}
+    if method in ("kernel_pca", "kernel_ica"):
+        return fitted | {"eigenvalue_error": None}
     if method == "pca":
         return fitted | {"projects_in_float32": True}
     if method in ("lda", "kernel_lda"):  # they predicted the nearest centroid of the kept scores

@@ -159,7 +159,8 @@ def test_what_fits_of_a_wide_input_is_decoded_once_and_changes_no_byte(solver):
         scores = collect(PCA(2, solver=solver).learn(cached(Dataset(matrix), room)))
         found.append((scores.tobytes(), len(matrix.reads)))
     (same,), passes = {scores for scores, _ in found}, found[0][1] // 3
-    assert same and [reads for _, reads in found] == [3 * passes, 2 * passes + 1, 3]
+    sample = int(solver == "krylov")  # the middle block
+    assert same and [reads for _, reads in found] == [3 * passes + sample, 2 * passes + 1, 3]
 
 
 def test_kept_blocks_make_way_for_a_pass_that_needs_their_room():

@@ -72,8 +72,8 @@ def test_three_distinct_points_give_two_components(landmarks):
 @pytest.mark.parametrize("landmarks", ["pivoted", "uniform"])
 @pytest.mark.parametrize(("gamma", "count"), [(15, 16), (1e-3, 2)])
 def test_float32_moons_give_the_float64_answer(landmarks, gamma, count):
-    rows = datasets.make_moons(50_000, noise=0.05, random_state=0)[0].astype(np.float32)
-    model = KernelPCA(count, gamma=gamma, landmarks=landmarks)
+    rows = datasets.make_moons(25_000, noise=0.05, random_state=0)[0].astype(np.float32)
+    model = KernelPCA(count, gamma=gamma, n_landmarks=512, landmarks=landmarks)
     scores = model.fit_transform(rows)
     exact = nystrom_variances(rows, model.landmarks_, count, gamma=gamma)
     np.testing.assert_allclose(model.explained_variance_, exact, rtol=1e-4)

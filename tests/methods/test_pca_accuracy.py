@@ -14,7 +14,15 @@ from dimred_dask import PCA, InputError
 from dimred_dask.engine.passes import block_cache
 from dimred_dask.engine.runtime import using
 from dimred_dask.methods.solvers import covariance, iteration
-from tests.oracles import assert_promise, centred, cuts, decaying, sparse_blocks, with_spectrum
+from tests.oracles import (
+    EXAMPLES,
+    assert_promise,
+    centred,
+    cuts,
+    decaying,
+    sparse_blocks,
+    with_spectrum,
+)
 
 SOLVERS = ["covariance", "gram", "krylov"]
 CROSS = np.array([[3, -3], [-3, 3], [1, 1], [-1, -1]])
@@ -76,7 +84,7 @@ def test_graded_singular_values_are_all_kept(solver, shape, dtype, smallest):
     assert_promise(model, rows)
 
 
-@settings(max_examples=120)
+@settings(max_examples=60 * EXAMPLES)
 @given(
     solver=st.sampled_from(SOLVERS),
     shape=st.sampled_from([(300, 7), (330, 110), (90, 260)]),

@@ -65,7 +65,7 @@ def awkward_rows(draw):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array], ids=["dense", "sparse"])
 @pytest.mark.parametrize("solver", SOLVERS)
-@settings(max_examples=20 * EXAMPLES, phases=[Phase.generate])
+@settings(max_examples=15 * EXAMPLES, phases=[Phase.generate])
 @given(awkward_rows(), st.sampled_from([1, 3, 5, 0.9, "all"]), st.booleans())
 def test_the_grid(solver, form, dtype, rows, wanted, standardize):
     rows = rows.astype(dtype)

@@ -42,7 +42,7 @@ def test_t2_does_not_depend_on_the_units(tmp_path, scale):
 def test_rounding_exceeds_no_limit_and_a_broken_relation_does(tmp_path, method, dtype):
     values = shard(tmp_path / "x.npy", np.c_[ROWS, ROWS[:, 0] + ROWS[:, 1]].astype(dtype))
     step = {"method": method, "n_components": 4}
-    step |= {"kernel": "linear"} if method == "kernel_pca" else {}
+    step |= {"kernel_pca": {"kernel": "linear"}, "ica": {"max_iter": 5}}.get(method, {})
     model = run(job(tmp_path / "x.npy", tmp_path / "model", steps=[step], limits=0.9))
     assert model.record["exceeding"]["reconstruction_error"] == 0
     values[:3, -1] += 0.01

@@ -95,7 +95,7 @@ def _as_fitted(step: Method) -> dict[str, Any]:
         {"fit_inverse_transform": False} if "fit_inverse_transform" in step.parameters else {}
     )
     fixed = {"n_components": int(step.n_components_), **pre_images}
-    if step.name == "kernel_pca" and step.parameters["n_landmarks"] == "auto":
+    if "kernel" in step.parameters and step.parameters["n_landmarks"] == "auto":
         fixed["n_landmarks"] = max(USUAL_LANDMARKS, step.state["landmarks_"].shape[0])
     return fixed
 
