@@ -175,9 +175,9 @@ def test_a_bad_job_harms_nothing(values, change, message):
 
 
 def test_input_that_changes_under_the_job_is_not_published(values, monkeypatch):
-    write = building._write
+    write = building._Writer.write
     monkeypatch.setattr(
-        building, "_write", lambda *a: (write(*a), shard("in/x.npy", values[1:]))[0]
+        building._Writer, "write", lambda *a: (write(*a), shard("in/x.npy", values[1:]))[0]
     )
     with pytest.raises(RunError, match="changed while"):
         run(job("in", "out"))
