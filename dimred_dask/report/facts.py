@@ -24,6 +24,7 @@ _MEASURES = {
     "solver": "solver",
     "gamma": "gamma",
     "approximation_error": "share of the kernel that the landmarks miss",
+    "eigenvalue_error": "estimated shortfall of its eigenvalues",
     "residual_variance": "residual variance",
     "reconstruction_error": "reconstruction error",
     "n_iter": "iterations",

@@ -12,11 +12,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from pydantic import create_model
 from sklearn.datasets import load_iris
 
 from dimred_dask import PCA, InputError, load, merge, open_dataset, open_result, run, save
 from dimred_dask.cli import main
 from dimred_dask.methods import pca
+from dimred_dask.methods.kernel_pca import KernelPCA
 from dimred_dask.models import read_model
 from dimred_dask.report.steps import step_at
 from dimred_dask.sources import preparation
@@ -103,6 +105,16 @@ def assert_takes_an_append(method):
     np.testing.assert_allclose(after, np.r_[before.scores, before.scores[:20]], atol=1e-7)
     assert record["model_id"] == before.dimred["model_id"]
     assert main(["verify", f"{method}.zarr"]) == 0
+
+
+def test_a_job_from_before_auto_landmarks_still_appends(copied, monkeypatch):
+    monkeypatch.setitem(JOBS, "kernel_pca", (TABLE, {}))
+    schema = create_model("Earlier", __base__=KernelPCA.schema(), n_landmarks=(int, 1024))
+    with monkeypatch.context() as earlier:
+        earlier.setattr(KernelPCA, "schema", lambda *_: schema)
+        run(job_of("kernel_pca", if_exists="replace"))
+    assert load("kernel_pca.zarr").n_landmarks == 1024
+    assert_takes_an_append("kernel_pca")
 
 
 @pytest.mark.parametrize("method", sorted(JOBS.keys() - {"ica"}))

@@ -9,13 +9,13 @@ from dimred_dask.engine.passes.picking import picked
 from dimred_dask.engine.runtime import notice
 from dimred_dask.methods.base import Method
 from dimred_dask.pipeline.planning.identity import Job
-from dimred_dask.pipeline.steps.projection import LENGTHS, SPREAD, Counts
+from dimred_dask.pipeline.steps.projection import LENGTHS, SCATTER, SPREAD, Counts, Projection
 
 _MUCH_LESS = 0.9
 
 
 def fits_a_sample(job: Job, data: Dataset) -> bool:
-    return (job.config.sections.fit_rows or data.shape[0]) < data.shape[0]
+    return not job.model_id and (job.config.sections.fit_rows or data.shape[0]) < data.shape[0]
 
 
 def training_rows(job: Job, data: Dataset) -> Dataset:
@@ -25,8 +25,10 @@ def training_rows(job: Job, data: Dataset) -> Dataset:
     return picked(data, job.config.sections.fit_rows or 0, seed)
 
 
-def compared(step: Method, rows: int, own: Counts, counts: Counts) -> dict[str, Any]:
-    """The record of a fit to `rows`, from the totals of those and of all rows."""
+def compared(step: Method, sample: Dataset, counts: Counts) -> tuple[dict[str, Any], Any]:
+    """The record of a fit to `sample`, given the `counts` of all rows; and its scores' scatter."""
+    rows, expected = int(sample.shape[0]), step.score_check()
+    own = Projection([step], 0, (), expected=expected, measures=True).totals(sample)
     record: dict[str, Any] = {"rows": rows}
     for name, totals in {"sample": own, "all": counts}.items():
         if (spread := totals.get(SPREAD)) is not None and spread.weight > 1:
@@ -41,4 +43,4 @@ def compared(step: Method, rows: int, own: Counts, counts: Counts) -> dict[str, 
             f"The components hold {shares[0]:.1%} of the variance of the {rows:,} rows that they "
             f"were fitted to, but only {shares[1]:.1%} over all rows. Raise fit_rows, or remove it."
         )
-    return record
+    return record, own.get(SCATTER)

@@ -45,6 +45,8 @@ class Job:
         present = occupant(output)
         seen = present.record if present and sections.output.if_exists == "append" else {}
         names = [source["name"] for source in seen.get("sources", ())]
+        if present and sections.output.if_exists != "replace":
+            config = replace(config, steps=_as_first_fitted(config.steps, present))
         inputs = Inputs.listed(options, [*seen.get("paths", ()), *names])
         found = read_model(read_result(model)) if model else Model(config.steps)
         _check_outputs(sections.output, found.steps, fitted=model is not None)
@@ -74,9 +76,10 @@ class Job:
         steps = [(step.name, flatten(_step_keys(step), {})) for step in self.config.steps]
         choice = self.config.sections.cross_validate
         limits = None if self.model_id else self.wanted.limits
+        sample = [rows] if (rows := self.config.sections.fit_rows) else []
         return {
             "input": self.inputs.digest(),
-            "steps": digest(steps, limits),
+            "steps": digest(steps, limits, *sample),
             "cross_validate": digest(choice and section_keys("cross_validate", choice)),
             "output": digest(self.wanted.scores, sorted(set(self.wanted.include))),
         }
@@ -147,6 +150,19 @@ class Job:
 
 def _pathless(value: Any) -> Any:
     return value | {"path": None} if isinstance(value, dict) and "path" in value else value
+
+
+def _as_first_fitted(steps: list[Method], present: Result) -> list[Method]:
+    """Before `auto`, a kernel step that named no `n_landmarks` had 1,024. It stays that job."""
+    written = (present.record.get("config") or {}).get("steps") or []
+    written = [written] if isinstance(written, dict) else written
+    steps = list(steps)
+    for number, (step, given) in enumerate(zip(steps, written, strict=False)):
+        is_auto = "kernel" in step.parameters and step.parameters["n_landmarks"] == "auto"
+        if is_auto and "n_landmarks" not in given and f"model/{number}" in present.nodes:
+            stored = present.attributes(f"model/{number}").get("n_landmarks", "auto")
+            steps[number] = step.restore(step.parameters | {"n_landmarks": stored}, {})
+    return steps
 
 
 def _step_keys(step: Method) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from dimred_dask.errors import InputError
 from dimred_dask.models import read_model
 from dimred_dask.numerics.blocks.arrays import score_dtype
 from dimred_dask.pipeline.config.sections import load_config
+from dimred_dask.pipeline.planning.fit_rows import fits_a_sample
 from dimred_dask.pipeline.planning.identity import Job
 from dimred_dask.pipeline.planning.schedule import Schedule, schedule
 from dimred_dask.pipeline.steps.limits import limit_folds
@@ -51,6 +52,7 @@ def plan_job(
         for step, plan, width in zip(job.steps, planned.plans, planned.widths, strict=True)
     ]
     rows, features = map(int, data.shape)
+    sample = job.config.sections.fit_rows if fits_a_sample(job, data) else None
     between = (len(steps) - 1) * (not fitted)
     writes = wanted.scores or bool(wanted.include) or wanted.limits is not None
     means = not fitted and job.inputs.options.missing == "mean"
@@ -61,10 +63,13 @@ def plan_job(
     estimated = {"output_bytes", *(key for step in steps for key in step["estimated"])}
     folds = planned.choice.passes if planned.choice else 0
     if wanted.limits and not fitted:
-        folds += limit_folds(rows, wanted.limits)[0] * (1 + sum(step["passes"] for step in steps))
+        folds += limit_folds(sample or rows, wanted.limits)[0] * (
+            1 + sum(step["passes"] for step in steps)
+        )
     if planned.choice:
         steps[-1]["estimated"] = sorted({"n_components", *steps[-1]["estimated"]})
         estimated |= {"n_components", *planned.choice.estimated}
+    fitting = sum(step["passes"] for step in steps) + between + folds
     return {
         "shape": [rows, features],
         "dtype": data.dtype.name,
@@ -74,7 +79,8 @@ def plan_job(
         "steps": steps,
         "solver": steps[0]["solver"],
         "n_components": planned.widths[-1],
-        "passes": sum(step["passes"] for step in steps) + between + writes + means + folds,
+        "passes": (0 if sample else fitting) + writes + means,
+        **({"fit_rows": sample} if sample else {}),
         "output": str(job.output),
         "output_bytes": rows * (cells * score_dtype(data.dtype).itemsize + carried) + model,
         **memory,

@@ -13,6 +13,7 @@ from dimred_dask.methods.base import Plan
 from dimred_dask.methods.families.supervised import is_labelled
 from dimred_dask.numerics.blocks.arrays import outgrows_float32, score_dtype
 from dimred_dask.pipeline.cross_validation import plan_choice
+from dimred_dask.pipeline.planning.fit_rows import training_rows
 from dimred_dask.pipeline.planning.identity import Job
 from dimred_dask.pipeline.planning.ledger import matching_bytes
 from dimred_dask.pipeline.steps.fitting import planned, with_components
@@ -70,14 +71,14 @@ class Schedule:
 
 def schedule(job: Job, data: Dataset) -> Schedule:
     """Also refuse data that a step cannot take."""
-    plans, widths, loads, parts, given = [], [], [], [], data
+    plans, widths, loads, parts, given = [], [], [], [], training_rows(job, data)
     steps, fitted, wanted, choice = job.steps, job.model_id is not None, job.wanted, None
     if fitted:
         steps[0].scores(data)
     if not fitted and (options := job.config.sections.cross_validate):
-        choice = plan_choice(steps, data, options)
+        choice = plan_choice(steps, given, options)
         steps = with_components(steps, choice.n_components)
-        loads.append((data.where(is_labelled), choice.footprint))  # taking rows makes a copy
+        loads.append((given.where(is_labelled), choice.footprint))  # taking rows makes a copy
     for number, step in enumerate(steps):
         plan = None
         if not fitted:
@@ -88,7 +89,7 @@ def schedule(job: Job, data: Dataset) -> Schedule:
                 held = (
                     plan.footprint.held
                     + plan.footprint.summary
-                    + held_out_bytes(data, wanted.limits)
+                    + held_out_bytes(given, wanted.limits)
                 )
                 loads.append((rows.where(is_present), replace(plan.footprint, held=held)))
         plans.append(plan)

@@ -112,6 +112,8 @@ def plan_text(plan: dict[str, Any]) -> str:
     shape = f"{plan['shape'][0]:,} rows × {plan['shape'][1]:,} features, {plan['dtype']}"
     blocks = f"{count(plan['files'], 'file')}, {count(plan['blocks'], 'block')}"
     rows = [("Input", f"{shape} ({in_units(plan['input_bytes'])}; {blocks})")]
+    if "fit_rows" in plan:
+        rows.append(("Fitted to", sample_text({"rows": plan["fit_rows"]})))
     for number, step in enumerate(plan["steps"]):
         how = "already fitted"
         if step["solver"]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from dimred_dask.engine.data.dataset import Dataset
+from dimred_dask.engine.execute.scratch import made_ready
 from dimred_dask.engine.passes.block_cache import cached
 from dimred_dask.engine.passes.text_sizes import with_text_sizes
 from dimred_dask.engine.runtime import log, notice
@@ -16,6 +17,7 @@ from dimred_dask.methods.base import Method
 from dimred_dask.methods.checking import EarlyWrite
 from dimred_dask.models import Model, add_model
 from dimred_dask.numerics.summaries.classes import add_by_key
+from dimred_dask.pipeline.planning.fit_rows import compared, fits_a_sample, training_rows
 from dimred_dask.pipeline.planning.identity import Job
 from dimred_dask.pipeline.planning.ledger import Ledger
 from dimred_dask.pipeline.planning.schedule import schedule
@@ -52,45 +54,29 @@ from dimred_dask.store.result import digest
 
 def build(job: Job, draft: Draft) -> dict[str, Any]:
     """Fill the draft, and return the record of what is in it."""
-    steps, fitted, wanted = job.steps, job.model_id is not None, job.wanted
-    will_grow, waiting = wanted.if_exists == "append", set[str]()
+    fitted, wanted = job.model_id is not None, job.wanted
+    will_grow = wanted.if_exists == "append"
     ledger = Ledger(job.inputs, {"sources": [], **job.inputs.summary})
-    with phase(draft, "open"), arriving() if will_grow else nullcontext():
-        data = job.inputs.open(steps[0] if fitted else None)
-    if will_grow:
-        data, waiting = written_rows(ledger, data)
-    log.info(
-        "input: %s × %s, %s",
-        count(data.shape[0], "row"),
-        count(data.shape[1], "feature"),
-        data.dtype,
-    )
-    if not data.shape[0]:
-        raise InputError(f"The input has no rows: {job.inputs.files[0].name} is empty.")
-    data = with_text_sizes(data) if wanted.scores or wanted.include else data
-    data = cached(data, schedule(job, data).cached_bytes)
-    source, done = data, 0
-    measured: dict[str, Any] = {}
-    if options := job.config.sections.cross_validate:
-        measured["cross_validation"] = cross_validate(draft, steps, data, options)
-        steps = with_components(steps, measured["cross_validation"]["chosen"])
+    data, waiting = _open(job, draft, ledger)
+    room, is_sampled = schedule(job, data).cached_bytes, fits_a_sample(job, data)
+    training = cached(training_rows(job, made_ready(data)[0]) if is_sampled else data, room)
+    data = data if is_sampled else training
     names = ["scores"] * wanted.scores + list(dict.fromkeys(wanted.include))
     names += [name for name in CARRIED if names and getattr(data, name) is not None]
-    found, writer = Fitted(data, steps), _Writer(job, draft, tuple(names))
+    writer = _Writer(job, draft, tuple(names))
     only_scores = wanted.scores and not wanted.include and not wanted.limits
-    early = EarlyWrite(writer.early) if only_scores and not will_grow else None
-    if not fitted:
-        found = fit(draft, steps, data, early)
-        steps = found.steps
-        if share := wanted.limits:
-            limits = once(draft, "limits", partial(control_limits, steps, data, share))
-            vars(steps[-1])["limits_"] = limits
+    early = EarlyWrite(writer.early) if only_scores and not (will_grow or is_sampled) else None
+    found, measured = (Fitted(data, job.steps), {}) if fitted else _fit(job, draft, training, early)
+    steps, source, done = found.steps, data, 0
+    if not fitted and not is_sampled:
         if found.free and only_scores:
             source, done = found.free, len(steps)
         elif "reconstruction" not in wanted.include:  # which needs what `normalize` took from a row
             source, done = found.data, len(steps) - 1
-    expected = None if fitted else steps[-1].score_check()
-    projection = Projection(steps, done, writer.names, limits_of(steps), expected=expected)
+    expected = None if fitted or is_sampled else steps[-1].score_check()
+    projection = Projection(
+        steps, done, writer.names, limits_of(steps), expected=expected, measures=is_sampled
+    )
     rows, provenance = int(data.shape[0]), data.provenance
     if will_grow:
         placing = writer.place(projection, source, ledger, provenance.files)
@@ -109,6 +95,9 @@ def build(job: Job, draft: Draft) -> dict[str, Any]:
     if (repeats := data.shape[0] - rows) and not fitted:
         notice(f"The input repeats {count(repeats, 'row')}, stored once but fitted as they came.")
         counts.pop(SCATTER, None)  # the check needs the scores of every row that was fitted
+    if is_sampled:
+        with phase(draft, "sample"):
+            measured["fit_rows"], counts[SCATTER] = compared(steps[-1], found.data, counts)
     if done:
         counts = add_by_key(counts, found.counts)
     if fitted:
@@ -135,6 +124,35 @@ def build(job: Job, draft: Draft) -> dict[str, Any]:
         **counted(steps, counts, are_new=fitted),
         **measured,
     }
+
+
+def _open(job: Job, draft: Draft, ledger: Ledger) -> tuple[Dataset, set[str]]:
+    """The input, and the files whose last rows are yet to be written."""
+    will_grow, waiting = job.wanted.if_exists == "append", set[str]()
+    with phase(draft, "open"), arriving() if will_grow else nullcontext():
+        data = job.inputs.open(None if job.model_id is None else job.steps[0])
+    if will_grow:
+        data, waiting = written_rows(ledger, data)
+    rows, features = count(data.shape[0], "row"), count(data.shape[1], "feature")
+    log.info("input: %s × %s, %s", rows, features, data.dtype)
+    if not data.shape[0]:
+        raise InputError(f"The input has no rows: {job.inputs.files[0].name} is empty.")
+    return with_text_sizes(data) if job.wanted.scores or job.wanted.include else data, waiting
+
+
+def _fit(
+    job: Job, draft: Draft, data: Dataset, early: EarlyWrite | None
+) -> tuple[Fitted, dict[str, Any]]:
+    """The steps with their limits, and the record of any cross-validation."""
+    steps, measured = job.steps, {}
+    if options := job.config.sections.cross_validate:
+        measured["cross_validation"] = cross_validate(draft, steps, data, options)
+        steps = with_components(steps, measured["cross_validation"]["chosen"])
+    found = fit(draft, steps, data, early)
+    if share := job.wanted.limits:
+        limits = once(draft, "limits", partial(control_limits, found.steps, data, share))
+        vars(found.steps[-1])["limits_"] = limits
+    return found, measured
 
 
 @dataclass
