@@ -13,6 +13,7 @@ from benchmarks.harness import Bench, Table
 FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
 """Where Debian's package dataset-fashion-mnist puts it."""
 _KEPT, _RANK, _CELLS = 64, 512, 1 << 24
+_REFERENCES: dict[Any, np.ndarray] = {}
 
 
 @dataclass(frozen=True)
@@ -96,10 +97,16 @@ def variances(values: np.ndarray) -> np.ndarray:
 
 def nystroem_error(values: np.ndarray, model: dict[str, Any]) -> float:
     """A model's error against RBF kernel PCA in float64, on the model's landmarks and gamma."""
+    landmarks, gamma = np.asarray(model["landmarks"], np.float64), float(model["gamma"])
+    if (key := (values.shape, landmarks.tobytes(), gamma)) not in _REFERENCES:
+        _REFERENCES[key] = _nystroem_variances(values, landmarks, gamma)
+    return eigenvalue_error(model["explained_variance"], _REFERENCES[key])
+
+
+def _nystroem_variances(values: np.ndarray, landmarks: np.ndarray, gamma: float) -> np.ndarray:
     from sklearn.metrics.pairwise import rbf_kernel
 
-    landmarks, rows = np.asarray(model["landmarks"], np.float64), len(values)
-    gamma = float(model["gamma"])
+    rows = len(values)
     among = rbf_kernel(landmarks, gamma=gamma)
     spectrum, vectors = np.linalg.eigh(among)
     kept = spectrum > 1e-12 * spectrum[-1]
@@ -109,8 +116,7 @@ def nystroem_error(values: np.ndarray, model: dict[str, Any]) -> float:
         block = np.asarray(values[start : start + 10_000], np.float64)
         features = (rbf_kernel(block, landmarks, gamma=gamma) - origin) @ whitening
         total, products = total + features.sum(axis=0), products + features.T @ features
-    reference = np.linalg.eigvalsh(products - np.outer(total, total) / rows)[::-1] / (rows - 1)
-    return eigenvalue_error(model["explained_variance"], reference)
+    return np.linalg.eigvalsh(products - np.outer(total, total) / rows)[::-1] / (rows - 1)
 
 
 def fashion_mnist() -> tuple[np.ndarray, np.ndarray]:

@@ -22,7 +22,7 @@ def run(bench: Bench) -> None:
     data = main_input(bench)
     with data.table(bench, f"{data}, k = {K}") as table:
         ours = table.job("**dimred_dask**", config(data))
-        kept = table.job("**dimred_dask**, no budget", config(data) | {"compute": {"memory": None}})
+        kept = table.job("**dimred_dask**, input kept", config(data) | {"compute": {"memory": "20GB"}})
         sampled = table.job("**dimred_dask**, `fit_rows`", config(data) | {"fit_rows": 100_000})
         by_hand = table.call("Dask by hand", peers.dask_by_hand, data.path, K)
         table.call("scanpy `covariance_eigh` on Dask", peers.scanpy_on_dask, data.path, K)
@@ -30,7 +30,7 @@ def run(bench: Bench) -> None:
         table.call("faiss, in RAM, fitted on a sample", peers.faiss, data.path, K)
         table.faster("Dask by hand", ours, [by_hand], at_least=1.8)
         table.faster("scikit-learn", ours, [scikit_learn], at_least=1.5)
-        table.faster("scikit-learn, with no budget", kept, [scikit_learn], at_least=2)
+        table.faster("scikit-learn, with the input kept", kept, [scikit_learn], at_least=2)
         table.faster("Dask by hand, with `fit_rows`", sampled, [by_hand], at_least=3.5)
         table.target("Eigenvalue error", ours.score, at_most=1e-4)
         table.within_budget(ours)

@@ -5,7 +5,6 @@ from functools import partial
 from threading import Lock
 
 import numpy as np
-import psutil
 
 from dimred_dask.engine.data.dataset import Dataset, is_present
 from dimred_dask.engine.data.matrix import ALL, GraphMatrix, Matrix, Region, overlaps, part_of
@@ -88,15 +87,9 @@ def worth_caching(data: Dataset, passes: int, spare: int) -> int:
     if matrix.in_memory or not matrix.decodes or active_client():
         return 0
     size = int(matrix.shape[0] * matrix.shape[1] * matrix.cell_bytes)
-    share = budget() * _SHARE_OF_BUDGET if current().memory else _free_share()
     if passes < _MANY_PASSES:  # fresh memory can cost as much as the one decoding that it saves
-        return size if size <= min(spare, share) else 0
-    return min(size, spare if current().memory else min(spare, size if size <= share else room()))
-
-
-def _free_share() -> float:
-    """With no stated budget, other programs may be using the machine's memory."""
-    return min(budget(), psutil.virtual_memory().available) * _SHARE_OF_BUDGET
+        return size if size <= min(spare, room()) else 0
+    return min(size, spare if current().memory else min(spare, room()))
 
 
 def cached(data: Dataset, size: int) -> Dataset:

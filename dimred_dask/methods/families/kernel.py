@@ -312,7 +312,8 @@ def affordable(data: Dataset, rows: int) -> int:
 
 
 def _times(features: KernelFeatures, coefficients: Array, values: Array) -> Array:
-    return stack([tile @ coefficients for _, tile in features.tiles(values, coefficients.dtype)])
+    tiles = features.tiles(values, coefficients.dtype)
+    return stack([(coefficients.T @ tile.T).T.copy() for _, tile in tiles])
 
 
 def _held_densely(data: Dataset) -> bool:

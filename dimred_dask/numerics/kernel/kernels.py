@@ -82,6 +82,7 @@ class KernelFeatures:
     ) -> Iterator[tuple[slice, Array]]:
         """The kernel of `step` rows at a time, which stay in cache. Each overwrites the last."""
         count, points = values.shape[0], self.points.shape[0]
+        order = "C" if step or on_gpu(values) else "F"  # thin products are then a tenth quicker
         step = step or tile_rows(points, max(_IN_CACHE, 256 * points), values)
         parts = list(spans(count, step)) or [slice(0, 0)]
         if is_sparse(self.points):
@@ -97,7 +98,7 @@ class KernelFeatures:
         exp: np.ufunc = np.exp
         if name == "rbf" and _exp2_is_quicker(rows, right):
             exp, right = np.exp2, beside(rows, self.right * _LOG2_E, dtype)
-        reused = namespace(rows).empty((min(step, count), points), dtype)
+        reused = namespace(rows).empty((min(step, count), points), dtype, order)
         for span in parts:
             dots = np.matmul(rows[span], right, out=reused[: span.stop - span.start])
             yield span, exp(dots, out=dots) if name == "rbf" else self.kernel.of_dots(dots)

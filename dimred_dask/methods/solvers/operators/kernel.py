@@ -150,16 +150,19 @@ def _sums(
 ) -> np.ndarray:
     """The weighted sums of each score times each kernel value, and last of the score alone."""
     dtype, total = coefficients.dtype, np.zeros((len(offsets), len(coefficients) + 1))
-    coefficients, offsets = beside(values, coefficients), beside(values, offsets, dtype)
+    by_score, offsets = (
+        beside(values, coefficients.T.copy()),
+        beside(values, offsets[:, None], dtype),
+    )
     for run in spans(values.shape[0], tile_rows(values.shape[1], like=values)):
-        own = None if weights is None else beside(values, weights[run, None], dtype)
+        own = None if weights is None else beside(values, weights[run], dtype)
         products: Array = 0
         scores = []
         for span, tile in features.tiles(values[run], dtype):
-            scores.append(tile @ coefficients - offsets)
-            products += (scores[-1] if own is None else scores[-1] * own[span]).T @ tile
-        found = to_host(np.concatenate(scores))
-        total[:, :-1] += to_host(products)
+            scores.append(by_score @ tile.T - offsets)
+            products += tile.T @ (scores[-1] if own is None else scores[-1] * own[span]).T
+        found = to_host(np.concatenate(scores, axis=1)).T
+        total[:, :-1] += to_host(products).T
         total[:, -1] += (np.ones(len(found)) if weights is None else weights[run]) @ found
         if kept is not None:
             kept[run] = found[:, : kept.shape[1]]
