@@ -22,7 +22,9 @@ def run(bench: Bench) -> None:
     data = main_input(bench)
     with data.table(bench, f"{data}, k = {K}") as table:
         ours = table.job("**dimred_dask**", config(data))
-        kept = table.job("**dimred_dask**, input kept", config(data) | {"compute": {"memory": "20GB"}})
+        kept = table.job(
+            "**dimred_dask**, input kept", config(data) | {"compute": {"memory": "20GB"}}
+        )
         sampled = table.job("**dimred_dask**, `fit_rows`", config(data) | {"fit_rows": 100_000})
         by_hand = table.call("Dask by hand", peers.dask_by_hand, data.path, K)
         table.call("scanpy `covariance_eigh` on Dask", peers.scanpy_on_dask, data.path, K)

@@ -5,14 +5,14 @@ from typing import Literal
 
 from dimred_dask.engine.data.dataset import Dataset
 from dimred_dask.methods.base import Plan
-from dimred_dask.methods.families.kernel import KernelMethod
+from dimred_dask.methods.families.nystrom import NystromMethod
 from dimred_dask.methods.families.unmixing import UnmixingMethod
 from dimred_dask.methods.kernel_pca import KernelPCA
-from dimred_dask.methods.parameters import Components, Count, NonNegative
+from dimred_dask.methods.parameters import Components, NonNegative
 
 
 @dataclass(eq=False, repr=False)
-class KernelICA(UnmixingMethod, KernelMethod):
+class KernelICA(UnmixingMethod, NystromMethod):
     """`KernelPCA` followed by `ICA`. It is not Bach and Jordan's contrast of the same name.
 
     Parameters
@@ -47,8 +47,6 @@ class KernelICA(UnmixingMethod, KernelMethod):
 
     n_components: Components = 2
     _: KW_ONLY
-    n_landmarks: Count | Literal["auto"] = "auto"  # type: ignore[assignment]
-    solver: Literal["auto", "covariance", "krylov"] = "auto"
     fit_inverse_transform: bool = False
     alpha: NonNegative | Literal["auto"] = "auto"
 

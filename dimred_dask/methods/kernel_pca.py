@@ -18,36 +18,30 @@ from dimred_dask.methods.checking import ScoreCheck
 from dimred_dask.methods.families.kernel import (
     PILOT_ROWS,
     USUAL_LANDMARKS,
-    KernelMethod,
-    affordable,
 )
-from dimred_dask.methods.parameters import Components, Count, NonNegative
+from dimred_dask.methods.families.nystrom import NystromMethod
+from dimred_dask.methods.parameters import Components, NonNegative
 from dimred_dask.methods.solvers import krylov
 from dimred_dask.methods.solvers.covariance import scatter_footprint
 from dimred_dask.methods.solvers.kernel import KernelProblem, wanted_count
-from dimred_dask.methods.solvers.operators.base import SAMPLE_BYTES
-from dimred_dask.methods.solvers.operators.kernel import KernelOperator, block_size, sample_rows
+from dimred_dask.methods.solvers.operators.kernel import KernelOperator, block_size
 from dimred_dask.methods.solvers.preimage import automatic_alpha, fit_preimage
 from dimred_dask.numerics.blocks.arrays import Array, beside, score_dtype, to_host
-from dimred_dask.numerics.kernel.held_out import HeldOut, mean_missed
-from dimred_dask.numerics.kernel.kernels import Kernel, KernelFeatures, is_indefinite
+from dimred_dask.numerics.kernel.kernels import Kernel, KernelFeatures
 from dimred_dask.numerics.kernel.nystrom import (
     CUTOFF,
     KernelAxes,
     about_the_origin,
     exact_axes,
-    whitener,
 )
 from dimred_dask.numerics.linalg.eigen import signs
 from dimred_dask.numerics.summaries.precision import EPS
 
-_AUTO, _AUTO_ERROR = (USUAL_LANDMARKS, 2048, 4096), 0.01
-_BEYOND_A_DOUBLING = 0.03  # twice the landmarks seldom leave under a third of the error
-_HELD_OUT, _PILOT_CELLS = 2048, 1 << 21
+_PILOT_CELLS = 1 << 21
 
 
 @dataclass(eq=False, repr=False)
-class KernelPCA(KernelMethod):
+class KernelPCA(NystromMethod):
     """Kernel PCA of any number of rows, by the Nyström method.
 
     Parameters
@@ -96,27 +90,8 @@ class KernelPCA(KernelMethod):
 
     n_components: Components = "all"
     _: KW_ONLY
-    n_landmarks: Count | Literal["auto"] = "auto"  # type: ignore[assignment]
-    solver: Literal["auto", "covariance", "krylov"] = "auto"
     fit_inverse_transform: bool = False
     alpha: NonNegative | Literal["auto"] = "auto"
-
-    def landmark_counts(self, data: Dataset) -> list[int]:
-        if not self._adds_landmarks():
-            fixed = (
-                replace(self, n_landmarks=USUAL_LANDMARKS) if self.n_landmarks == "auto" else self
-            )
-            return KernelMethod.landmark_counts(fixed, data)
-        counts = [count for count in _AUTO if count >= min(int(self.n_components), _AUTO[-1])]
-        return sorted({min(count, data.shape[0]) for count in counts})
-
-    def sample_size(self, data: Dataset) -> int:
-        """Enough for the pool of landmarks, for held-out rows after it, and for thin passes."""
-        pool, counts = super().sample_size(data), self.landmark_counts(data)
-        is_thin = any(self._is_thin(count) for count in counts)
-        for_passes = affordable(data, sample_rows(data, counts[0])) if is_thin else 0
-        held_out = affordable(data, _HELD_OUT) if is_thin or self._adds_landmarks() else 0
-        return min(data.shape[0], max(pool + held_out, for_passes))
 
     def plan(self, data: Dataset) -> Plan:
         wanted, counts = self.checked_parameters().n_components, self.landmark_counts(data)
@@ -128,7 +103,7 @@ class KernelPCA(KernelMethod):
                 f"n_components is {wanted}, but {count} landmarks give at most {count} components. "
                 "Raise n_landmarks, or ask for fewer."
             )
-        if self.solver == "krylov" and not self._is_thin(count):
+        if self.solver == "krylov" and not self.is_thin(count):
             raise InputError(
                 "kernel_pca's krylov solver needs a whole number for n_components, and a kernel "
                 "that is not indefinite. Set solver to auto."
@@ -137,26 +112,12 @@ class KernelPCA(KernelMethod):
         footprints = [self._footprint(data, one, min(kept, one)) for one in counts]
         footprint = max(footprints, key=lambda one: peak_bytes(data, one, 1))
         estimated = frozenset(() if isinstance(wanted, int) else ("n_components",))
-        solver = "exact" if exact else "krylov" if self._is_thin(count) else "nystrom"
+        solver = "exact" if exact else "krylov" if self.is_thin(count) else "nystrom"
         estimated |= {"passes"} if solver == "krylov" else set()
         return Plan(solver, 2 - exact + self.fit_inverse_transform, kept, footprint, estimated)
 
     def _footprint(self, data: Dataset, count: int, kept: int) -> Footprint:
-        if count == data.shape[0]:  # exact, which takes no more than whitening does
-            footprint = self.kernel_footprint(
-                data, count, Footprint(solve=32 * count**2 * (4 * kept > count))
-            )
-        elif self._is_thin(count):
-            tiles = min(SAMPLE_BYTES, 8 * count * self.sample_size(data))
-            searching = krylov.search_footprint(
-                count, block_size(kept, count), tiles + 4 * count**2
-            )
-            tile = 12 * max(1 << 18, 256 * count) + 8 * data.block_rows * kept
-            footprint = self.kernel_footprint(data, count, replace(searching, task=tile))
-        else:
-            footprint = self.scatter_footprint(data, count, kept)
-        if self._adds_landmarks():
-            footprint = replace(footprint, solve=max(footprint.solve, 24 * _HELD_OUT**2))
+        footprint = self.solving_footprint(data, count, kept)
         if not self.fit_inverse_transform:
             return footprint
         anchors = min(count, USUAL_LANDMARKS) if self.n_landmarks == "auto" else count
@@ -166,31 +127,17 @@ class KernelPCA(KernelMethod):
         solve = max(footprint.solve, summing.solve + 2 * summing.summary) + summary
         return replace(footprint, summary=summary, task=task, solve=solve)
 
-    def _adds_landmarks(self) -> bool:
-        is_chosen = self.n_landmarks == "auto" and isinstance(self.landmarks, str)
-        return is_chosen and self._has_few_definite_axes()
-
-    def _is_thin(self, landmarks: int) -> bool:
-        """Whether thin passes cost less than the scatter of so many landmarks."""
-        if self.solver == "covariance" or not self._has_few_definite_axes():
-            return False
-        return self.solver == "krylov" or landmarks >= 10 * block_size(int(self.n_components), 0)
-
-    def _has_few_definite_axes(self) -> bool:
-        is_counted = isinstance(self.n_components, int | np.integer)
-        return is_counted and not is_indefinite(self.kernel, self.coef0)
-
     def _learn(self, data: Dataset, plan: Plan) -> None:
         wanted = self.checked_parameters().n_components
         drawn = self.adopt_sample(data, sample(data, self.sample_size(data), self.random_state))
-        whitening, chosen = self._enough_landmarks(data, drawn)
+        whitening, chosen = self.enough_landmarks(data, drawn)
         pilot = drawn.values[:PILOT_ROWS]
         if whitening is None:
             among, count = self.among_landmarks(), wanted if isinstance(wanted, int) else None
             weights = None if drawn.weights is None else drawn.weights[np.argsort(drawn.rows)]
             axes, self.precision_ = exact_axes(among, weights, count), "exact"
             trace = float(np.average(to_host(among.diagonal()), weights=weights)) * self.n_samples_
-        elif self._is_thin(whitening.shape[1]):
+        elif self.is_thin(whitening.shape[1]):
             with using(footprint=self._footprint(data, len(whitening), plan.n_components)):
                 axes, trace = self._by_thin_passes(data, plan, drawn, whitening, chosen)
         else:
@@ -209,42 +156,10 @@ class KernelPCA(KernelMethod):
         if self.fit_inverse_transform:
             self._learn_preimages(data, pilot)
 
-    def _enough_landmarks(self, data: Dataset, drawn: Sample) -> tuple[Array, np.ndarray]:
-        """Their whitener, or None if every row is one; and their places in the sample."""
-        counts, tail = self.landmark_counts(data), slice(-affordable(data, _HELD_OUT), None)
-        wanted = int(self.n_components) if isinstance(self.n_components, int | np.integer) else 1
-        weights = None if drawn.weights is None else drawn.weights[tail]
-        rows = to_device(drawn.values[tail])
-        held_out = HeldOut(self.kernel_, rows, weights, self.n_samples_, wanted)
-        while True:
-            chosen = self.pick_landmarks(data, drawn, count := counts.pop(0))
-            if self.is_exact(drawn, count):
-                self.eigenvalue_error_: float | None = 0.0
-                return None, chosen
-            whitening = whitener(self.among_landmarks(), self.kernel_.is_indefinite, wanted)
-            if not whitening.shape[1]:
-                raise self.flat_kernel()
-            if not self._adds_landmarks():
-                self.eigenvalue_error_ = None
-                return whitening, chosen
-            self.eigenvalue_error_ = held_out.eigenvalue_error(self.kernel_features(), whitening)
-            if not counts or self.eigenvalue_error_ <= _AUTO_ERROR:
-                return whitening, chosen
-            del whitening
-            counts = counts[-1:] if self.eigenvalue_error_ > _BEYOND_A_DOUBLING else counts
-
-    def _missed_trace(self, drawn: Sample, whitening: Array, chosen: np.ndarray) -> float:
-        """About what the landmarks miss of the sum of k(x, x). They miss none of their own."""
-        others = np.delete(np.arange(len(drawn.rows)), chosen)[::-1]
-        weights = np.ones(len(drawn.rows)) if drawn.weights is None else drawn.weights
-        rows = to_device(drawn.values[others])
-        each = mean_missed(self.kernel_features(), whitening, rows, weights[others])
-        return each * (self.n_samples_ - weights[chosen].sum())
-
     def _by_thin_passes(
         self, data: Dataset, plan: Plan, drawn: Sample, whitening: Array, chosen: np.ndarray
     ) -> tuple[KernelAxes, float]:
-        missed = self._missed_trace(drawn, whitening, chosen)
+        missed = self.missed_trace(drawn, whitening, chosen)
         size, random = whitening.shape[1], np.random.default_rng(self.random_state)
         count = min(int(self.n_components), size)
         start = random.standard_normal((size, min(size, block_size(count, size))))

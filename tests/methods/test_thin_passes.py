@@ -12,7 +12,7 @@ from sklearn.metrics.pairwise import pairwise_kernels
 
 from dimred_dask import PCA, InputError, KernelPCA, load, run
 from dimred_dask.engine.runtime import using
-from dimred_dask.methods import kernel_pca
+from dimred_dask.methods.families import nystrom
 from dimred_dask.methods.solvers import thin
 from tests.oracles import EXAMPLES, assert_scores_promise
 
@@ -192,8 +192,8 @@ def test_threads_and_worker_processes_give_the_same_bytes(model, client, never_h
 
 @pytest.mark.parametrize(("gamma", "most"), [(0.01, 64), (0.07, 256)])
 def test_landmarks_are_added_until_the_eigenvalues_are_close(gamma, most, monkeypatch):
-    monkeypatch.setattr(kernel_pca, "_AUTO", (64, 128, 256, 512))
-    monkeypatch.setattr(kernel_pca, "_HELD_OUT", 800)
+    monkeypatch.setattr(nystrom, "_AUTO", (64, 128, 256, 512))
+    monkeypatch.setattr(nystrom, "_HELD_OUT", 800)
     rows = falling((2000, 12), 0.2)
     model = KernelPCA(4, gamma=gamma).fit(rows)
     exact = decomposition.KernelPCA(4, kernel="rbf", gamma=gamma, random_state=0).fit(rows)
@@ -201,6 +201,17 @@ def test_landmarks_are_added_until_the_eigenvalues_are_close(gamma, most, monkey
     assert error <= 0.01
     assert model.eigenvalue_error_ == pytest.approx(error, rel=0.5)
     assert len(model.landmarks_) >= most and (most > 64 or len(model.landmarks_) == 64)
+
+
+def test_a_notice_says_when_the_most_landmarks_are_too_few(monkeypatch):
+    monkeypatch.setattr(nystrom, "_AUTO", (16, 32))
+    with using() as runtime:
+        model = KernelPCA(4, gamma=0.1).fit(falling((500, 12), 0.2))
+    assert len(model.landmarks_) == 32
+    assert runtime.notices == [
+        f"With 32 landmarks, the eigenvalues are up to about {model.eigenvalue_error_:.1%} below "
+        "exact kernel PCA's. Raise n_landmarks, or keep fewer components."
+    ]
 
 
 def test_all_components_keep_the_usual_landmarks_and_refuse_krylov():

@@ -110,7 +110,7 @@ class KernelMethod(Method):
         return Footprint(
             task=summing.task + (rows_in_a_tile if _held_densely(data) else 0),
             summary=summing.summary,
-            held=int(held + (drawn + 3 * count) * row),
+            held=int(held + drawn * min(row, data.row_bytes) + 3 * count * row),
             solve=int(max(max(choosing, 4 * square) - held, summing.solve)),
         )
 
@@ -245,7 +245,7 @@ class KernelMethod(Method):
         The scatter of the Nyström features has the top eigenvalue `largest` and trace `captured`.
         """
         self.approximation_error_ = missed
-        rbf_like, count = self.kernel in ("rbf", "laplacian"), self.landmarks_.shape[0]
+        rbf_like = self.kernel in ("rbf", "laplacian")
         if rbf_like and largest < 2 and self.n_samples_ > 20 and captured > 10:
             notice(
                 f"The kernel is degenerate: with gamma {self.gamma_:.3g} no two rows are alike, "
@@ -263,12 +263,17 @@ class KernelMethod(Method):
                 f"This {self.kernel} kernel is indefinite, and only its positive part can be "
                 f"used. The fit leaves out about {missed:.1%} of the kernel.{advice * is_large}"
             )
-        elif is_large:
+        else:
+            self.advise_on_landmarks(missed)
+        log.info("%d landmarks miss %.2g of the kernel", self.landmarks_.shape[0], missed)
+
+    def advise_on_landmarks(self, missed: float) -> None:
+        if missed > _LARGE_APPROXIMATION_ERROR:
+            other = ", or lower gamma" * (self.kernel in ("rbf", "laplacian"))
             notice(
-                f"The {count:,} landmarks miss {missed:.0%} of the kernel's trace, so later "
-                f"components may be poor. Raise n_landmarks{', or lower gamma' * rbf_like}."
+                f"The {self.landmarks_.shape[0]:,} landmarks miss {missed:.0%} of the kernel's "
+                f"trace, so later components may be poor. Raise n_landmarks{other}."
             )
-        log.info("%d landmarks miss %.2g of the kernel", count, missed)
 
     def flat_kernel(self) -> InputError:
         return InputError(

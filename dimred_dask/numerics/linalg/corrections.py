@@ -34,13 +34,12 @@ class SampleScatter:
         return self._sum(vectors, signs - np.average(signs, 0, self.weights)) * unsampled**0.5
 
     def _sum(self, vectors: np.ndarray, factors: np.ndarray) -> np.ndarray:
-        basis = self.basis
-        inner = vectors if basis is None else basis @ vectors.astype(basis.dtype)
+        inner = vectors if self.basis is None else self.basis @ vectors
         total = np.zeros(inner.shape)
         for part, factor in zip(self.parts, factors, strict=True):
             total += factor * part(inner)
         total *= self.whole_weight / self.weights.sum()
-        return total if basis is None else (total.T.astype(basis.dtype) @ basis).T.astype(float)
+        return total if self.basis is None else (total.T @ self.basis).T
 
 
 @dataclass(frozen=True)

@@ -85,7 +85,8 @@ class KernelOperator(Operator[KernelAxes]):
     def _sample(self, drawn: Sample) -> SampleScatter:
         """Also sets `mean` to the sample's."""
         dtype, landmarks = work_dtype(self.precision), len(self.whitener)
-        rows = min(len(drawn.rows), SAMPLE_BYTES // (dtype.itemsize * landmarks))
+        room = sample_bytes(self.data, len(drawn.rows), landmarks)
+        rows = min(len(drawn.rows), room // (dtype.itemsize * landmarks))
         weights = np.ones(rows) if drawn.weights is None else drawn.weights[:rows]
         parts = list(spans(rows, min(-(-rows // SAMPLE_PARTS), tile_rows(1))))
         tiles = [self.features(to_device(drawn.values[part]), dtype) for part in parts]
@@ -97,7 +98,7 @@ class KernelOperator(Operator[KernelAxes]):
             for tile, part in zip(tiles, parts, strict=True)
         ]
         totals = np.array([weights[part].sum() for part in parts])
-        return SampleScatter(products, totals, self.weight, self.whitener.astype(dtype, copy=False))
+        return SampleScatter(products, totals, self.weight, self.whitener)
 
     def _float32_agrees(self, drawn: Sample, vectors: np.ndarray) -> bool:
         """Try both precisions on a few rows. The conditioning of K_mm does not predict this."""
@@ -138,6 +139,11 @@ def block_size(count: int, landmarks: int) -> int:
 def sample_rows(data: Dataset, landmarks: int) -> int:
     """Enough, as a rule, for one pass to correct."""
     return min(max(1 << 14, min(data.shape[0] // 32, 1 << 16)), SAMPLE_BYTES // (4 * landmarks))
+
+
+def sample_bytes(data: Dataset, rows: int, landmarks: int) -> int:
+    """For the kernel of the sampled rows. If float32 turns out not to do, half of them fit."""
+    return min(SAMPLE_BYTES, rows * landmarks * (4 if may_use_float32(data) else 8))
 
 
 def _sums(
