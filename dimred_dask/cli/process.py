@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from dimred_dask.engine.resources import conserve_address_space
-from dimred_dask.engine.signals import handling_signals
+from dimred_dask.engine.signals import handling_signals, raising_once
 from dimred_dask.store.secrets import redact
 
 _GRACE_SECONDS = 2.0
@@ -75,14 +75,12 @@ def stopping_on_signals() -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    unwinding = threading.Event()
+    raise_once = raising_once(Stopped, unwinding := threading.Event())
 
     def stop(number: int, frame: object) -> None:
-        if not unwinding.is_set():  # a scheduler may signal twice, which must not spoil the save
-            unwinding.set()
-            raise Stopped(number)
-        if number == signal.SIGINT:
+        if number == signal.SIGINT and unwinding.is_set():
             os._exit(128 + number)
+        raise_once(number, frame)
 
     reader, writer = os.pipe()
     os.set_blocking(writer, False)

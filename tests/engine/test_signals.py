@@ -1,6 +1,8 @@
 """Which signals stop a job. tests/engine/test_queues.py sends them to one with a real queue."""
 
 import signal
+import subprocess
+import sys
 import time
 from contextlib import contextmanager
 
@@ -47,3 +49,23 @@ def test_nohup_and_the_callers_handler_are_respected(client, monkeypatch):
         signal.raise_signal(signal.SIGUSR1)
         time.sleep(0.2)
     assert (received, exits) == ([signal.SIGUSR1], [])
+
+
+def test_a_signal_that_python_drops_in_a_finalizer_still_stops_the_command():
+    script = """
+import signal, time
+from dimred_dask.cli.process import Stopped, stopping_on_signals
+
+class Garbage:
+    def __del__(self):
+        signal.raise_signal(signal.SIGTERM)
+
+try:
+    with stopping_on_signals():
+        Garbage()
+        time.sleep(30)
+except Stopped as stop:
+    print(stop.signal.name)
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "SIGTERM\n")

@@ -6,9 +6,10 @@ import os
 import re
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from threading import Event
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, model_validator
@@ -121,7 +122,8 @@ def connect(spec: Any, workers: int | None = None, memory: int | None = None) ->
         return
     wait = spec.wait or (_QUEUE_WAIT_SECONDS if spec.kind in QUEUES else WAIT_SECONDS)
     tls.dask_setup()
-    with signals.handling_signals(_exiting_once()), ExitStack() as stack:
+    stop = signals.raising_once(lambda number: signals.Exit(128 + number), Event())
+    with signals.handling_signals(stop), ExitStack() as stack:
         if spec.address or spec.scheduler_file:
             client = _join(spec, wait)
         else:
@@ -237,15 +239,3 @@ def _close(connection: Any) -> None:
     """Trouble in closing must not hide the job's own outcome."""
     with suppress(Exception):
         connection.close()
-
-
-def _exiting_once() -> Callable[[int, object], None]:
-    """A signal handler. A hang-up often comes twice, and the second must not stop the clean-up."""
-    received: list[int] = []
-
-    def handler(number: int, frame: object) -> None:
-        received.append(number)
-        if len(received) == 1:
-            raise SystemExit(128 + number)
-
-    return handler
