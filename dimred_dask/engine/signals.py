@@ -22,8 +22,8 @@ def raising_once(
 ) -> Callable[[int, Any], None]:
     """A handler that raises `error`. A signal often comes twice, which must not spoil the clean-up.
 
-    Python drops an exception that is raised in a finalizer, as do some libraries while they are
-    imported. The signal is then sent again.
+    Python drops an exception that is raised in a finalizer, and so does `uuid.getnode`, which a
+    Dask client calls as it starts. The signal is then sent again.
     """
 
     def handler(number: int, frame: object) -> None:
