@@ -184,8 +184,13 @@ class _Writer:
     def write(self, phase: str, projection: Projection, data: Dataset) -> None:
         if not projection.names and not projection.limits:
             return
-        for array in self.arrays.values():  # of an early write that failed its check
-            array.location.delete_files([array.key(index) for index in array.chunks])
+        self.discard()  # an early write that failed its check
         arrays = projection.layout(data, self.draft.location, will_grow=False)
         self.arrays = {name: self.draft.add_rows(name, array) for name, array in arrays.items()}
         self.counts = projection.write(self.draft, phase, data, self.arrays)
+
+    def discard(self) -> None:
+        """The draft forgets the arrays too, so that it places the next ones afresh."""
+        for name, array in self.arrays.items():
+            array.location.delete_files([array.key(index) for index in array.chunks])
+            self.draft.drop(name)
