@@ -2,6 +2,7 @@
 
 import math
 import operator
+import re
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -41,7 +42,7 @@ def reduce(
     data, allowance = made_ready(data)
     regions, size = [(span, ALL) for span in data.spans], runtime.footprint.summary
     segments = segments_of(len(regions), data.block_rows * size // 8)
-    key, checkpoints = str(len(runtime.passes)), runtime.checkpoints
+    key, checkpoints = _checkpoint_key(title), runtime.checkpoints
     state: tuple[int, Any] = (checkpoints and checkpoints.load(key)) or (0, None)
     first = saved = state[0]
     saved_at = started
@@ -128,6 +129,12 @@ def add_pairs(left: tuple[Any, Any], right: tuple[Any, Any]) -> tuple[Any, Any]:
 
 def spread_rows(block: Block) -> tuple[slice, Array]:
     return block.span, block.spread(block.values)
+
+
+def _checkpoint_key(title: str) -> str:
+    """Other kinds of pass do not count: a rerun may make its copy to scratch in a later phase."""
+    earlier = sum(one.title == title for one in current().passes)
+    return re.sub(r"\W+", "-", f"{title} {earlier}")
 
 
 def _is_worth_saving(seconds: float) -> bool:
