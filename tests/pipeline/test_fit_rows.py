@@ -1,5 +1,8 @@
 """`fit_rows` fits a sample, reads few chunks for it, and scores every row."""
 
+import json
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -99,3 +102,20 @@ def test_few_rows_are_all_fitted_and_a_model_takes_no_sample():
     np.testing.assert_allclose(jobs.stored("out"), jobs.svd_scores(values, 3), atol=1e-9)
     with pytest.raises(InputError, match="fit_rows: a fitted model"):
         run(jobs.job("x.npy", "new", model="out") | {"fit_rows": 10})
+
+
+def test_ica_records_no_share_and_a_table_of_distances_is_refused():
+    jobs.shard("x.npy", np.random.default_rng(0).laplace(size=(40, 40)))
+    config = jobs.job("x.npy", "out", steps=[{"method": "ica", "n_components": 2}])
+    assert run(config | {"fit_rows": 30}).record["fit_rows"]["all"].keys() == {"variance"}
+    config = jobs.job("x.npy", "new", steps=[{"method": "mds", "metric": "precomputed"}])
+    with pytest.raises(InputError, match="fit_rows cannot"):
+        run(config | {"fit_rows": 30})
+
+
+def test_a_sample_of_input_that_is_stored_by_columns_is_planned_from_its_copy(capsys):
+    zarr.create_array("x.zarr", shape=(4000, 120_000), dtype="f4", chunks=(4000, 1000))
+    given, compute = {"path": "x.zarr", "allow": ["absent_chunks"]}, {"memory": "700MB"}
+    config = jobs.job(given, "out", compute=compute) | {"fit_rows": 1000}
+    Path("job.yaml").write_text(json.dumps(config))
+    assert jobs.dimred(capsys, "plan", "job.yaml")[0] == 0

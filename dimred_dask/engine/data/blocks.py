@@ -3,7 +3,7 @@
 import numpy as np
 
 from dimred_dask.engine.data.dataset import BLOCK_BYTES, LARGEST_BLOCK_BYTES, Dataset
-from dimred_dask.engine.data.matrix import grouped_edges
+from dimred_dask.engine.data.matrix import grouped_edges, regular_edges
 
 
 def needs_rechunk(data: Dataset) -> bool:
@@ -16,6 +16,12 @@ def needs_rechunk(data: Dataset) -> bool:
 def block_bytes(data: Dataset) -> int:
     """The largest block of a pass over `data`, or over its copy if it needs one."""
     return int((data.ideal_rows if needs_rechunk(data) else data.block_rows) * data.row_bytes)
+
+
+def copy_edges(data: Dataset) -> np.ndarray:
+    """Where the rows of that copy are cut."""
+    rows = [regular_edges(s.stop - s.start, data.ideal_rows) + s.start for s in data.spans]
+    return np.unique(np.concatenate(rows))
 
 
 def panel_edges(data: Dataset) -> np.ndarray:

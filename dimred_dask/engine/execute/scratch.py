@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from dimred_dask.engine.data.blocks import needs_rechunk, panel_edges
+from dimred_dask.engine.data.blocks import copy_edges, needs_rechunk, panel_edges
 from dimred_dask.engine.data.dataset import Dataset
 from dimred_dask.engine.data.matrix import (
     ALL,
@@ -157,8 +157,7 @@ def made_ready(data: Dataset) -> tuple[Dataset, Allowance]:
         return data, allowed
     if matrix.row_copy is None:
         tall, columns = data.spans, panel_edges(data)
-        rows = [regular_edges(s.stop - s.start, data.ideal_rows) + s.start for s in tall]
-        edges, origin = np.unique(np.concatenate(rows)), matrix.origin()
+        edges, origin = copy_edges(data), matrix.origin()
         name = origin and (origin, matrix.dtype, edges.tolist(), columns.tolist())
         tiles = Tiles(edges, columns, matrix.dtype, matrix.density, name)
         matrix.row_copy = fill(tiles, data, list(product(tall, between(columns))))

@@ -5,6 +5,7 @@ from itertools import chain
 
 import numpy as np
 
+from dimred_dask.engine.data.blocks import copy_edges, needs_rechunk
 from dimred_dask.engine.data.dataset import Column, Dataset, files_of_column
 from dimred_dask.engine.data.matrix import ALL, Files, Matrix, Region, grouped_edges, overlaps
 from dimred_dask.numerics.blocks.arrays import Array
@@ -89,7 +90,9 @@ def picked(data: Dataset, size: int, seed: int) -> Dataset:
 def _picks(data: Dataset, size: int, seed: int) -> Picks:
     rows, random = data.shape[0], np.random.default_rng(seed)
     step = min(data.ideal_rows, -(-rows // (_MOST_WINDOWS * _WINDOWS_FOR_ONE_READ)))
-    edges = grouped_edges(data.matrix.row_edges, rows, step)
+    # A plan sees the data before it is copied, and a run draws from the copy.
+    chunks = copy_edges(data) if needs_rechunk(data) else data.matrix.row_edges
+    edges = grouped_edges(chunks, rows, step)
     windows, lengths = len(edges) - 1, np.diff(edges)
     count = np.clip(windows // _WINDOWS_FOR_ONE_READ, _FEWEST_WINDOWS, _MOST_WINDOWS)
     count = max(count, -(-size * windows // rows))

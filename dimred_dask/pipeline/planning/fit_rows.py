@@ -7,6 +7,7 @@ import numpy as np
 from dimred_dask.engine.data.dataset import Dataset
 from dimred_dask.engine.passes.picking import picked
 from dimred_dask.engine.runtime import notice
+from dimred_dask.errors import InputError
 from dimred_dask.methods.base import Method
 from dimred_dask.pipeline.planning.identity import Job
 from dimred_dask.pipeline.steps.projection import LENGTHS, SCATTER, SPREAD, Counts, Projection
@@ -21,6 +22,11 @@ def fits_a_sample(job: Job, data: Dataset) -> bool:
 def training_rows(job: Job, data: Dataset) -> Dataset:
     if not fits_a_sample(job, data):
         return data
+    if job.inputs.distances:
+        raise InputError(
+            "fit_rows cannot take rows out of a precomputed table of distances. Remove it: mds "
+            "already fits to a sample, whose size is n_landmarks."
+        )
     seed = job.steps[0].parameters.get("random_state", 0)
     return picked(data, job.config.sections.fit_rows or 0, seed)
 
@@ -33,7 +39,7 @@ def compared(step: Method, sample: Dataset, counts: Counts) -> tuple[dict[str, A
     for name, totals in {"sample": own, "all": counts}.items():
         if (spread := totals.get(SPREAD)) is not None and spread.weight > 1:
             record[name] = {"variance": spread.variance.tolist()}
-            if totals.get(LENGTHS):
+            if totals.get(LENGTHS) and step.name == "pca":
                 squares = spread.squares + spread.weight * spread.mean**2
                 units = step.state["explained_variance_"] / step.score_variance  # of whitening
                 record[name]["share"] = float(np.dot(squares, units) / totals[LENGTHS])
