@@ -76,6 +76,19 @@ def test_a_log_is_rotated_and_gzipped(nightly, ids):
     assert holds(ROWS[:35])
 
 
+@pytest.mark.parametrize("ids", ["id", None])
+def test_a_first_run_fits_each_row_once(nightly, ids):
+    write = keyed if ids else table
+    gzipped(write("a.csv", range(40)))
+    write("b.csv", range(40, 300))
+    config = jobs.job({"path": ["in/*.csv", "in/*.gz"], "ids": ids}, "out", if_exists="append")
+    record = run(config).record
+    assert holds(ROWS) and record["score_errors"][0] < 1e-9
+    assert record["notices"] == ["The input repeats 40 rows. Each is fitted and stored once."]
+    os.remove("in/a.csv")
+    assert run(config, force=True).record["rows"] == 300 and holds(ROWS)
+
+
 def test_shards_without_ids_swap_names_and_are_split_anew(nightly):
     for names in ("abc", "cab"):
         for name, part in zip(names, np.split(ROWS[:90], 3), strict=True):

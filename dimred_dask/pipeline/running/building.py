@@ -11,7 +11,7 @@ from dimred_dask.engine.data.dataset import Dataset
 from dimred_dask.engine.execute.scratch import made_ready
 from dimred_dask.engine.passes.block_cache import cached
 from dimred_dask.engine.passes.text_sizes import with_text_sizes
-from dimred_dask.engine.runtime import log, notice
+from dimred_dask.engine.runtime import current, log, notice
 from dimred_dask.errors import InputError
 from dimred_dask.methods.base import Method
 from dimred_dask.methods.checking import EarlyWrite
@@ -22,7 +22,7 @@ from dimred_dask.pipeline.planning.identity import Job
 from dimred_dask.pipeline.planning.ledger import Ledger
 from dimred_dask.pipeline.planning.schedule import schedule
 from dimred_dask.pipeline.results.text import count
-from dimred_dask.pipeline.running import axes
+from dimred_dask.pipeline.running import axes, ties
 from dimred_dask.pipeline.running.counting import counted, refuse_empty_features
 from dimred_dask.pipeline.running.placing import Placing
 from dimred_dask.pipeline.running.recording import record_files
@@ -52,15 +52,41 @@ from dimred_dask.store.draft import Draft
 from dimred_dask.store.result import digest
 
 
+class _RepeatsError(Exception):
+    """The fit has counted some rows twice. The argument ties the rows that come first."""
+
+
 def build(job: Job, draft: Draft) -> dict[str, Any]:
-    """Fill the draft, and return the record of what is in it."""
-    fitted, wanted = job.model_id is not None, job.wanted
-    will_grow = wanted.if_exists == "append"
+    """Fill the draft, and return the record of what is in it.
+
+    Rows that come twice are found by their scores, so the steps are then fitted again.
+    """
     ledger = Ledger(job.inputs, {"sources": [], **job.inputs.summary})
     data, waiting = _open(job, draft, ledger)
-    room, is_sampled = schedule(job, data).cached_bytes, fits_a_sample(job, data)
-    training = cached(training_rows(job, made_ready(data)[0]) if is_sampled else data, room)
-    data = data if is_sampled else training
+    checkpoints, told = draft.checkpoints("repeats"), len(current().notices)
+    if not (saved := checkpoints.load("distinct")):
+        try:
+            return _build(job, draft, ledger, data, waiting, data)
+        except _RepeatsError as repeats:
+            checkpoints.save("distinct", *(saved := (1, repeats.args[0])))
+    del current().notices[told:]  # they were of the first fit
+    draft.work /= "distinct"  # and so are the checkpoints
+    distinct = ties.rows_of(data, saved[1])
+    repeated = count(data.shape[0] - distinct.shape[0], "row")
+    notice(f"The input repeats {repeated}. Each is fitted and stored once.")
+    return _build(job, draft, ledger, data, waiting, distinct)
+
+
+def _build(
+    job: Job, draft: Draft, ledger: Ledger, data: Dataset, waiting: set[str], distinct: Dataset
+) -> dict[str, Any]:
+    """`distinct` is `data`, less any rows that are known to repeat others."""
+    fitted, wanted = job.model_id is not None, job.wanted
+    will_grow, has_repeats = wanted.if_exists == "append", distinct is not data
+    room, is_sampled = schedule(job, distinct).cached_bytes, fits_a_sample(job, distinct)
+    training = training_rows(job, made_ready(distinct)[0]) if is_sampled else distinct
+    training, fits_all = cached(training, room), not (is_sampled or has_repeats)
+    data = training if fits_all else data
     names = ["scores"] * wanted.scores + list(dict.fromkeys(wanted.include))
     names += [name for name in CARRIED if names and getattr(data, name) is not None]
     writer = _Writer(job, draft, tuple(names))
@@ -68,7 +94,7 @@ def build(job: Job, draft: Draft) -> dict[str, Any]:
     early = EarlyWrite(writer.early) if only_scores and not (will_grow or is_sampled) else None
     found, measured = (Fitted(data, job.steps), {}) if fitted else _fit(job, draft, training, early)
     steps, source, done = found.steps, data, 0
-    if not fitted and not is_sampled:
+    if not fitted and fits_all:
         if found.free and only_scores:
             source, done = found.free, len(steps)
         elif "reconstruction" not in wanted.include:  # which needs what `normalize` took from a row
@@ -80,6 +106,9 @@ def build(job: Job, draft: Draft) -> dict[str, Any]:
     rows, provenance = int(data.shape[0]), data.provenance
     if will_grow:
         placing = writer.place(projection, source, ledger, provenance.files)
+        if placing.writer.rows < rows and not (fitted or has_repeats):
+            writer.discard()
+            raise _RepeatsError(placing.added)
         record_files(placing, data, waiting)
         sources = ledger.sources
         rows, samples = placing.writer.rows, axes.samples_of(data, placing.added)
@@ -92,8 +121,7 @@ def build(job: Job, draft: Draft) -> dict[str, Any]:
             job.inputs.record(files[f.name], f.start, f.stop, data) for f in provenance.files
         ]
     counts = writer.counts
-    if (repeats := data.shape[0] - rows) and not fitted:
-        notice(f"The input repeats {count(repeats, 'row')}, stored once but fitted as they came.")
+    if rows != distinct.shape[0]:
         counts.pop(SCATTER, None)  # the check needs the scores of every row that was fitted
     if is_sampled:
         with phase(draft, "sample"):
@@ -178,7 +206,7 @@ class _Writer:
         writer = Writer(self.draft, projection, arrays, self.job.may_update)
         placing = Placing(ledger, writer, data, files)
         placing.run(None, False, {file.name for file in files if file.timeline})
-        self.counts = add_by_key(writer.counts, writer.recounts)
+        self.arrays, self.counts = writer.arrays, add_by_key(writer.counts, writer.recounts)
         return placing
 
     def write(self, phase: str, projection: Projection, data: Dataset) -> None:
