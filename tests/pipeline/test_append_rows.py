@@ -118,6 +118,19 @@ def test_rows_without_ids_are_shuffled_among_new_ones(nightly, monkeypatch):
         assert holds(ROWS[[*range(280), *order[order >= 280]]])
 
 
+@pytest.mark.parametrize("is_shuffled", [False, True])
+def test_rows_that_were_left_out_are_neither_lost_nor_doubled(nightly, is_shuffled):
+    values, config = ROWS.copy(), nightly(missing="drop", labels="kind")
+    values[:: 3 if is_shuffled else 50, 0] = np.nan
+    table("a.parquet", np.arange(200), values, kind=np.arange(200) % 7)
+    run(config)
+    order = np.random.default_rng(0).permutation(300) if is_shuffled else np.arange(300)
+    os.remove("in/a.parquet")
+    table("b.parquet", order, values, kind=order % 7)
+    assert run(config).record["dropped_rows"] == np.isnan(values).sum()
+    assert sorted(stored("out", "labels")) == sorted(order % 7)
+
+
 def test_readings_that_repeat_are_no_copies(nightly):
     choices = ROWS[np.random.default_rng(0).integers(3, size=(6, 40))]
     nights = [

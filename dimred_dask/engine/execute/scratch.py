@@ -22,7 +22,6 @@ from dimred_dask.engine.data.matrix import (
     Region,
     between,
     overlaps,
-    regular_edges,
 )
 from dimred_dask.engine.execute import kept
 from dimred_dask.engine.execute.budget import Allowance, allowance, budget, peak_bytes

@@ -196,11 +196,13 @@ class Placing:
 
     def _reordered(self, finder: Finder, known: Known, found: np.ndarray) -> np.ndarray:
         rest = self._rest(ties.joined([self.known, found]), self.unsought)
-        sources = self.ledger.sources
-        if not len(rest) or not len(among := reordered_spans(finder, known, sources)):
+        sources, in_order = self.ledger.sources, ties.stored_spans(found)
+        if not len(rest) or not len(among := reordered_spans(finder, known, sources, in_order)):
             return found[:0]
         if rest[:, 2].sum() <= ties.BATCH_ROWS:
-            self._recordable(found := matched_rows(finder, known, among, rest))
+            arrays = self.writer.arrays
+            labels = (self.data, arrays["labels"]) if "labels" in arrays else None
+            self._recordable(found := matched_rows(finder, known, among, rest, labels))
             return found
         if self.options.allows("repeated_samples"):
             return found[:0]
