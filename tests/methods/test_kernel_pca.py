@@ -1,14 +1,17 @@
 import dask.array as da
 import numpy as np
 import pytest
+import zarr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
 from sklearn import datasets, decomposition
 from sklearn.metrics.pairwise import pairwise_kernels, rbf_kernel
 
-from dimred_dask import PCA, InputError, KernelPCA
+from dimred_dask import PCA, InputError, KernelPCA, save
 from dimred_dask.engine.runtime import using
+from dimred_dask.pipeline.planning.plan import plan_job
+from tests import jobs
 from tests.oracles import nystrom_variances
 
 KERNELS = ["rbf", "poly", "sigmoid", "laplacian", "cosine", "linear"]
@@ -224,3 +227,12 @@ def test_pre_images_denoise_digits_better_than_linear_pca(noise):
 def test_bad_input_is_named(model, rows, message):
     with pytest.raises(InputError, match=message):
         model.fit(rows)
+
+
+def test_a_fitted_model_is_planned_for_the_landmarks_that_it_has(tmp_path):
+    rows = np.random.default_rng(0).normal(size=(20, 20_000)).astype(np.float32)
+    save(KernelPCA(2).fit(rows), tmp_path / "model")
+    zarr.create_array(tmp_path / "x.zarr", shape=(5000, 20_000), dtype="f4", chunks=(50, 20_000))
+    given = {"path": tmp_path / "x.zarr", "allow": ["absent_chunks"]}
+    config = jobs.job(given, tmp_path / "out", model=tmp_path / "model")
+    assert plan_job(config)["peak_memory_bytes"] < 2e9

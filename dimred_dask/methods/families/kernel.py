@@ -122,7 +122,8 @@ class KernelMethod(Method):
         )
 
     def projection_footprint(self, data: Dataset, n_components: int) -> Footprint:
-        count = self.landmark_count(data)
+        fitted = self.state.get("landmarks_")
+        count = self.landmark_count(data) if fitted is None else fitted.shape[0]
         held = 3 * count * _sample_row_bytes(data) + 16 * count * n_components
         return Footprint(task=96 << 20, held=int(held))
 
