@@ -89,6 +89,16 @@ def test_a_first_run_fits_each_row_once(nightly, ids):
     assert run(config, force=True).record["rows"] == 300 and holds(ROWS)
 
 
+def test_a_first_fit_to_wide_rows_stores_the_scores_that_later_runs_compute(nightly):
+    values = np.random.default_rng(0).normal(size=(240, 3000)) / np.arange(1, 3001)
+    values[5] *= 300
+    shard("in/a.npy", values.astype(np.float32))
+    steps = [{"method": "pca", "n_components": 6}, {"method": "pca", "whiten": True}]
+    run(jobs.job("in", "out", steps=steps, if_exists="append"))
+    run(jobs.job("in", "again", model="out"))
+    np.testing.assert_array_equal(stored("out"), stored("again"))
+
+
 def test_shards_without_ids_swap_names_and_are_split_anew(nightly):
     for names in ("abc", "cab"):
         for name, part in zip(names, np.split(ROWS[:90], 3), strict=True):

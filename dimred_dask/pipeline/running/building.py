@@ -176,7 +176,7 @@ def _fit(
     if options := job.config.sections.cross_validate:
         measured["cross_validation"] = cross_validate(draft, steps, data, options)
         steps = with_components(steps, measured["cross_validation"]["chosen"])
-    found = fit(draft, steps, data, early)
+    found = fit(draft, steps, data, early, will_grow=job.wanted.if_exists == "append")
     if share := job.wanted.limits:
         limits = once(draft, "limits", partial(control_limits, found.steps, data, share))
         vars(found.steps[-1])["limits_"] = limits

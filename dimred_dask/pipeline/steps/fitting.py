@@ -50,15 +50,22 @@ class Fitted:
     score_errors: list[float | None] = field(default_factory=list)
 
 
-def fit(draft: Draft, steps: list[Method], data: Dataset, early: EarlyWrite | None) -> Fitted:
-    """The last step may take up the `early` write."""
+def fit(
+    draft: Draft, steps: list[Method], data: Dataset, early: EarlyWrite | None, will_grow: bool
+) -> Fitted:
+    """The last step may take up the `early` write.
+
+    A result that `will_grow` knows its rows by their scores. Those that come with a fit are rounded
+    otherwise than a later run's, so it takes none.
+    """
     fitted = Fitted(data)
     for number, step in enumerate(steps):
         if number:
             _keep_scores(draft, fitted, f"scores-{number - 1}")
             planned(step, fitted.data, number)  # the step before may have kept fewer than it asked
         offer = early if number == len(steps) - 1 else None
-        step, fitted.free = _fit_step(draft, f"step-{number}", step, fitted.data, offer)
+        step, free = _fit_step(draft, f"step-{number}", step, fitted.data, offer)
+        fitted.free = None if will_grow else free
         fitted.steps.append(step)
         found = {"method": step.name, "n_components": step.n_components_}
         if (shares := step.state.get("explained_variance_ratio_")) is not None:
