@@ -31,17 +31,18 @@ def reordered_spans(
     samples = []
     for start, stop in suspects[np.diff(suspects)[:, 0] >= TELLING_ROWS].tolist():
         first = known.marks(slice(start, min(stop, start + _ROWS_AT_ONCE)))
+        first = first[~_is_blank(first)]
         samples.append(first[:: max(1, len(first) // _SAMPLED)].copy())
     among = [suspects[:0]] * len(samples)
     for mixed in (one["mixed"] for one in sources if "mixed" in one):
         if not covers(in_order, *mixed["among"]):
-            samples.append(np.array(mixed["sample"], np.float64))
+            sample = np.array(mixed["sample"], np.float64)
+            samples.append(sample[~_is_blank(sample)])
             among.append(np.array([mixed["among"]]))
-    if not samples:
+    if not sum(map(len, samples)):
         return suspects[:0]
     counts = finder.hits(np.concatenate(samples))[0]
     each = np.split(counts == 1, np.cumsum(list(map(len, samples)))[:-1])
-    each = [is_once[~_is_blank(sample)] for is_once, sample in zip(each, samples, strict=True)]
     found = [
         own
         for own, is_once in zip(among, each, strict=True)
