@@ -190,7 +190,7 @@ class KernelPCA(KernelMethod):
             weights = None if drawn.weights is None else drawn.weights[np.argsort(drawn.rows)]
             axes, self.precision_ = exact_axes(among, weights, count), "exact"
             trace = float(np.average(to_host(among.diagonal()), weights=weights)) * self.n_samples_
-        elif self._is_thin(whitening.shape[1]):
+        elif self._is_thin(len(whitening)):  # as planned: the scatter is large at any rank
             with using(footprint=self._footprint(data, len(whitening), plan.n_components)):
                 axes, trace = self._by_thin_passes(data, plan, drawn, whitening, chosen)
         else:

@@ -209,3 +209,10 @@ def test_all_components_keep_the_usual_landmarks_and_refuse_krylov():
     assert (len(model.landmarks_), model.eigenvalue_error_) == (1024, None)
     with pytest.raises(InputError, match="whole number for n_components"):
         KernelPCA(solver="krylov").fit(rows)
+
+
+def test_landmarks_of_low_rank_take_the_thin_passes_that_were_planned():
+    rows, model = falling((1500, 2)), KernelPCA(3, n_landmarks=320, landmarks="uniform")
+    scores, passes = fitted_scores(model, rows)
+    assert passes[1].startswith("krylov")
+    assert_kernel_promise(model, rows, scores)
