@@ -76,6 +76,29 @@ def test_a_log_is_rotated_and_gzipped(nightly, ids):
     assert holds(ROWS[:35])
 
 
+@pytest.mark.parametrize("ids", ["id", None])
+def test_a_first_run_fits_each_row_once(nightly, ids):
+    write = keyed if ids else table
+    gzipped(write("a.csv", range(40)))
+    write("b.csv", range(40, 300))
+    config = jobs.job({"path": ["in/*.csv", "in/*.gz"], "ids": ids}, "out", if_exists="append")
+    record = run(config).record
+    assert holds(ROWS) and record["score_errors"][0] < 1e-9
+    assert record["notices"] == ["The input repeats 40 rows. Each is fitted and stored once."]
+    os.remove("in/a.csv")
+    assert run(config, force=True).record["rows"] == 300 and holds(ROWS)
+
+
+def test_a_first_fit_to_wide_rows_stores_the_scores_that_later_runs_compute(nightly):
+    values = np.random.default_rng(0).normal(size=(240, 3000)) / np.arange(1, 3001)
+    values[5] *= 300
+    shard("in/a.npy", values.astype(np.float32))
+    steps = [{"method": "pca", "n_components": 6}, {"method": "pca", "whiten": True}]
+    run(jobs.job("in", "out", steps=steps, if_exists="append"))
+    run(jobs.job("in", "again", model="out"))
+    np.testing.assert_array_equal(stored("out"), stored("again"))
+
+
 def test_shards_without_ids_swap_names_and_are_split_anew(nightly):
     for names in ("abc", "cab"):
         for name, part in zip(names, np.split(ROWS[:90], 3), strict=True):
@@ -103,6 +126,19 @@ def test_rows_without_ids_are_shuffled_among_new_ones(nightly, monkeypatch):
         event()
         run(nightly())
         assert holds(ROWS[[*range(280), *order[order >= 280]]])
+
+
+@pytest.mark.parametrize("is_shuffled", [False, True])
+def test_rows_that_were_left_out_are_neither_lost_nor_doubled(nightly, is_shuffled):
+    values, config = ROWS.copy(), nightly(missing="drop", labels="kind")
+    values[:: 3 if is_shuffled else 50, 0] = np.nan
+    table("a.parquet", np.arange(200), values, kind=np.arange(200) % 7)
+    run(config)
+    order = np.random.default_rng(0).permutation(300) if is_shuffled else np.arange(300)
+    os.remove("in/a.parquet")
+    table("b.parquet", order, values, kind=order % 7)
+    assert run(config).record["dropped_rows"] == np.isnan(values).sum()
+    assert sorted(stored("out", "labels")) == sorted(order % 7)
 
 
 def test_readings_that_repeat_are_no_copies(nightly):
