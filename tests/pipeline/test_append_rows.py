@@ -128,11 +128,11 @@ def test_rows_without_ids_are_shuffled_among_new_ones(nightly, monkeypatch):
         assert holds(ROWS[[*range(280), *order[order >= 280]]])
 
 
-@pytest.mark.parametrize("is_shuffled", [False, True])
-def test_rows_that_were_left_out_are_neither_lost_nor_doubled(nightly, is_shuffled):
+@pytest.mark.parametrize(("is_shuffled", "known"), [(False, 200), (True, 199), (True, 40)])
+def test_rows_that_were_left_out_are_neither_lost_nor_doubled(nightly, is_shuffled, known):
     values, config = ROWS.copy(), nightly(missing="drop", labels="kind")
     values[:: 3 if is_shuffled else 50, 0] = np.nan
-    table("a.parquet", np.arange(200), values, kind=np.arange(200) % 7)
+    table("a.parquet", np.arange(known), values, kind=np.arange(known) % 7)
     run(config)
     order = np.random.default_rng(0).permutation(300) if is_shuffled else np.arange(300)
     os.remove("in/a.parquet")

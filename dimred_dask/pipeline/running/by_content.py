@@ -89,7 +89,7 @@ class Finder:
     def __init__(self, writer: Writer, data: Dataset, parts: np.ndarray) -> None:
         self.numbered = ties.end_to_end(parts, 0)
         self.suspects: set[int] = set()
-        """Runs whose first row was met without the others, or else, if it is common, their last."""
+        """Runs whose first row was met without the others, or is common and so tells nothing."""
         rows, scores, ids = ties.rows_of(data, parts), writer.arrays["scores"], "ids"
         dtype = writer.arrays[ids].dtype if ids in writer.arrays else None
         each, width = (
@@ -106,7 +106,9 @@ class Finder:
         found, start, total = [], 0, self.data.shape[0]
         hits = self._starts(known)
         if len(common := hits.common[known.lengths[hits.common] >= TELLING_ROWS]):
-            self.suspects.update(common[self.hits(known.ends[common, 1])[0] == 1].tolist())
+            lasts = known.ends[common, 1]
+            may_be_there = (self.hits(lasts)[0] == 1) | np.isnan(lasts[:, 1])
+            self.suspects.update(common[may_be_there].tolist())
         for (_, first, size), mine in zip(self.numbered.tolist(), own, strict=True):
             is_free = np.asarray(
                 ((known.starts < mine[:, :1]) | (known.starts >= mine[:, 1:])).all(0)

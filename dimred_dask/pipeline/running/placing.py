@@ -184,7 +184,10 @@ class Placing:
                 ties.stored_spans(ties.within(self.known, file.start, file.stop)) for file in files
             ]
             found = finder.stored(known := stored_runs(self.writer, sources), own)
-            found = ties.joined([found, self._reordered(finder, known, found)])
+            reordered = self._reordered(finder, known, found)
+            # What is left of those files is scraps, which may equal each other by chance.
+            self.unsought.update(self._file_of(reordered[:, 0]).tolist())
+            found = ties.joined([found, reordered])
         self._settle(self._unless_changed(found, rewritten))
         sought, twins = self._rest(self.known, self.unsought | self.scattered), ties.joined([])
         if finder and len(sought) > 1 and not takes_copies:
