@@ -141,6 +141,22 @@ def test_rows_that_were_left_out_are_neither_lost_nor_doubled(nightly, is_shuffl
     assert sorted(stored("out", "labels")) == sorted(order % 7)
 
 
+@pytest.mark.parametrize("is_shuffled", [False, True])
+def test_many_rows_are_known_by_a_single_score(is_shuffled, tmp_path):
+    values = np.random.default_rng(0).normal(size=(300_000, 2)) * [2, 1]
+    config = jobs.job(tmp_path / "in", tmp_path / "one", 1, if_exists="append")
+    shard(tmp_path / "in/a.npy", values[100_000:])
+    run(config)
+    (tmp_path / "in/a.npy").unlink()
+    order = np.random.default_rng(0).permutation(300_000) if is_shuffled else slice(None)
+    shard(tmp_path / "in/b.npy", values[order])
+    run(config)
+    (tmp_path / "in/b.npy").rename(tmp_path / "in/c.npy")
+    run(config)
+    expected = np.sort(svd_scores(values[100_000:], 1, values)[:, 0])
+    np.testing.assert_allclose(np.sort(stored(tmp_path / "one")[:, 0]), expected, atol=1e-3)
+
+
 def test_readings_that_repeat_are_no_copies(nightly):
     choices = ROWS[np.random.default_rng(0).integers(3, size=(6, 40))]
     nights = [

@@ -25,7 +25,7 @@ class Iteration:
         self,
         operator: Operator,
         start: np.ndarray,
-        random: np.random.Generator,
+        random: "np.random.Generator",
         widen: Callable[[int], int],
     ) -> None:
         """`widen` makes room for a block that can hold so many pairs, and returns its size."""

@@ -68,7 +68,7 @@ def solve(data: Dataset, problem: Problem, checking: Checking[Axes] = check_alon
 def search(
     operator: Operator[Answer],
     count: int | None,
-    random: np.random.Generator,
+    random: "np.random.Generator",
     checking: Checking[Answer],
     widen: Callable[[int], int] = lambda count: count,
 ) -> Answer:

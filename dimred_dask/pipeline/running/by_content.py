@@ -108,6 +108,7 @@ class Finder:
         if len(common := hits.common[known.lengths[hits.common] >= TELLING_ROWS]):
             lasts = known.ends[common, 1]
             may_be_there = (self.hits(lasts)[0] == 1) | np.isnan(lasts[:, 1])
+            may_be_there |= lasts.shape[1] == 2  # by one score alone, most rows are common
             self.suspects.update(common[may_be_there].tolist())
         for (_, first, size), mine in zip(self.numbered.tolist(), own, strict=True):
             is_free = np.asarray(

@@ -28,11 +28,8 @@ def reordered_spans(
     """
     ends = np.column_stack([known.starts, known.starts + known.lengths])
     suspects = ends[[run for run in sorted(finder.suspects) if not covers(in_order, *ends[run])]]
-    samples = []
-    for start, stop in suspects[np.diff(suspects)[:, 0] >= TELLING_ROWS].tolist():
-        first = known.marks(slice(start, min(stop, start + _ROWS_AT_ONCE)))
-        first = first[~_is_blank(first)]
-        samples.append(first[:: max(1, len(first) // _SAMPLED)].copy())
+    telling = suspects[np.diff(suspects)[:, 0] >= TELLING_ROWS].tolist()
+    samples = [_sample_of(known, start, stop) for start, stop in telling]
     among = [suspects[:0]] * len(samples)
     for mixed in (one["mixed"] for one in sources if "mixed" in one):
         if not covers(in_order, *mixed["among"]):
@@ -53,7 +50,9 @@ def reordered_spans(
 
 def mixed_file(writer: Writer, own: np.ndarray) -> dict[str, Any]:
     """What a file is known by, if its ties are too many to record."""
-    rows = own[:: max(1, len(own) // _SAMPLED), 1]
+    rows, scores = own[:: max(1, len(own) // _SAMPLED), 1], writer.arrays["scores"]
+    if scores.shape[1] == 1:
+        rows = own[_extremes(scores.take(own[:, 1])[:, 0]), 1]
     among = [int(own[:, 1].min()), int((own[:, 1] + own[:, 2]).max())]
     return {"sample": listed_marks(writer, rows), "among": among}
 
@@ -105,6 +104,25 @@ def _spread(places: np.ndarray, sought: np.ndarray) -> np.ndarray:
     ranks += sought[places]
     np.add.at(sought, places, 1)
     return np.asarray(places + ranks)
+
+
+def _sample_of(known: Known, start: int, stop: int) -> np.ndarray:
+    """The marks of some stored rows. With one score, only the lowest and highest stand out."""
+    kept = known.ends[:0, 0]
+    for span in spans(stop - start, _ROWS_AT_ONCE):
+        marks = known.marks(slice(start + span.start, start + span.stop))
+        kept = np.concatenate([kept, marks[~_is_blank(marks)]])
+        if kept.shape[1] > 2:
+            return kept[:: max(1, len(kept) // _SAMPLED)].copy()
+        kept = kept[_extremes(kept[:, 1])]
+    return kept
+
+
+def _extremes(scores: np.ndarray) -> np.ndarray:
+    places, half = np.flatnonzero(~np.isnan(scores)), _SAMPLED // 2
+    if len(places) <= _SAMPLED:
+        return places
+    return places[np.roll(np.argpartition(scores[places], [half, -half]), half)[:_SAMPLED]]
 
 
 def _is_blank(marks: np.ndarray) -> np.ndarray:
