@@ -137,10 +137,10 @@ class Method(ABC):
             return search(check_alone)
 
         def checking(answer: Answer, scores: Dataset) -> np.ndarray:
-            factors, early.answer = adopt(answer).astype(scores.dtype), answer
+            factors, early.answer = adopt(answer), answer
             self.describe_input(data)
             return early.write(
-                self, scores.map(partial(_times, factors), len(factors), scores.dtype)
+                self, scores.map(partial(scaled, factors), len(factors), scores.dtype)
             )
 
         answer = search(checking)
@@ -300,8 +300,9 @@ def _scored(project: Callable[[Array], Array], check: Check, block: Block) -> Bl
     return replace(block, values=scores)
 
 
-def _times(factors: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    return scores[:, : len(factors)] * factors
+def scaled(factors: np.ndarray, scores: Array) -> Array:
+    """The first scores, each times its factor."""
+    return scores[:, : len(factors)] * beside(scores, factors, scores.dtype)
 
 
 def _plain(value: Any) -> Any:

@@ -33,6 +33,7 @@ from dimred_dask.numerics.kernel.nystrom import (
     KernelAxes,
     about_the_origin,
     exact_axes,
+    noise_floor,
 )
 from dimred_dask.numerics.linalg.eigen import signs
 from dimred_dask.numerics.summaries.precision import EPS
@@ -213,8 +214,7 @@ class KernelPCA(NystromMethod):
     def _adopt(self, axes: KernelAxes, trace: float, wanted: Components) -> np.ndarray:
         """Cut what is only rounding, set the fitted attributes, and return the scores' signs."""
         count = wanted_count(axes, wanted)
-        noise = max(CUTOFF * axes.values[0], 16 * EPS * abs(trace))
-        kept = int((axes.values[:count] > noise).sum())
+        kept = int((axes.values[:count] > noise_floor(axes.values[0], trace)).sum())
         if not kept:
             raise self.flat_kernel()
         self.adopt_scores(axes.coefficients[:, :kept], axes.offsets[:kept])

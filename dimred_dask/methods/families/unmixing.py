@@ -12,7 +12,7 @@ from dimred_dask.engine.data.dataset import Block, Dataset
 from dimred_dask.engine.execute.reduce import reduce
 from dimred_dask.engine.passes.block_cache import materialize, room
 from dimred_dask.engine.runtime import Footprint, notice, using
-from dimred_dask.methods.base import Method, Plan
+from dimred_dask.methods.base import Method, Plan, scaled
 from dimred_dask.methods.checking import ScoreCheck
 from dimred_dask.methods.parameters import Count, Positive, Seed
 from dimred_dask.numerics.blocks.arrays import Array, beside, score_dtype
@@ -69,7 +69,7 @@ class UnmixingMethod(Method):
         # The plan has room for the copy that the budget counts by itself once the rows are mapped.
         with using(footprint=replace(plan.footprint, task=plan.footprint.task - block_bytes(data))):
             whitened = materialize(
-                scores.map(partial(_scaled, whitening), len(whitening), scores.dtype)
+                scores.map(partial(scaled, whitening), len(whitening), scores.dtype)
             )
         rotation = self._fastica(whitened)
         self.unmixing_, self.remixing_ = rotation * whitening, rotation / whitening
@@ -121,10 +121,6 @@ class UnmixingMethod(Method):
     @property
     def score_variance(self) -> np.ndarray:
         return np.full(self.n_components_, self.n_samples_ / (self.n_samples_ - 1))
-
-
-def _scaled(factors: np.ndarray, scores: Array) -> Array:
-    return scores * beside(scores, factors, scores.dtype)
 
 
 def _times(scores: Array, matrix: np.ndarray) -> Array:

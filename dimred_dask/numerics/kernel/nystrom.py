@@ -9,7 +9,7 @@ from dimred_dask.numerics.blocks.arrays import Array, beside, to_host
 from dimred_dask.numerics.kernel.kernels import KernelFeatures
 from dimred_dask.numerics.linalg.eigen import top_eigenpairs
 from dimred_dask.numerics.summaries.moments import Moments
-from dimred_dask.numerics.summaries.precision import residual_for
+from dimred_dask.numerics.summaries.precision import EPS, residual_for
 
 CUTOFF = 1e-12
 """Eigenvalues of K_mm below this share of the largest are left out."""
@@ -40,6 +40,11 @@ class Whitened:
     def __call__(self, values: Array, dtype: DTypeLike = np.float64) -> Array:
         tile = self.features(values, dtype)
         return tile @ beside(tile, self.whitener, dtype)
+
+
+def noise_floor(largest: float, trace: float) -> float:
+    """Eigenvalues below this are only rounding, given the largest and the sum of k(x, x)."""
+    return max(CUTOFF * largest, 16 * EPS * abs(trace))
 
 
 def whitener(among_landmarks: Array, indefinite: bool = False, at_least: int = 0) -> Array:

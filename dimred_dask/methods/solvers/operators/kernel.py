@@ -21,9 +21,9 @@ from dimred_dask.methods.solvers.operators.scaling import Scaling
 from dimred_dask.numerics.blocks.arrays import Array, beside, score_dtype, to_host
 from dimred_dask.numerics.blocks.tiles import spans, tile_rows
 from dimred_dask.numerics.kernel.kernels import KernelFeatures
-from dimred_dask.numerics.kernel.nystrom import CUTOFF, KernelAxes
+from dimred_dask.numerics.kernel.nystrom import KernelAxes, noise_floor
 from dimred_dask.numerics.linalg.corrections import Corrected, SampleScatter
-from dimred_dask.numerics.summaries.precision import EPS, is_double
+from dimred_dask.numerics.summaries.precision import is_double
 from dimred_dask.numerics.summaries.products import FLOAT32, FLOAT64, work_dtype
 
 _PILOT_ROWS = 512
@@ -61,7 +61,7 @@ class KernelOperator(Operator[KernelAxes]):
         return self.count
 
     def noise(self, largest: float) -> float:
-        return max(CUTOFF * largest, 16 * EPS * abs(self.trace))
+        return noise_floor(largest, self.trace)
 
     def multiply(self, vectors: np.ndarray, precision: str) -> np.ndarray:
         each = partial(_block_sums, self.features, *self._columns(vectors, precision))
