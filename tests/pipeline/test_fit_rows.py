@@ -119,3 +119,15 @@ def test_a_sample_of_input_that_is_stored_by_columns_is_planned_from_its_copy(ca
     config = jobs.job(given, "out", compute=compute) | {"fit_rows": 1000}
     Path("job.yaml").write_text(json.dumps(config))
     assert jobs.dimred(capsys, "plan", "job.yaml")[0] == 0
+
+
+@pytest.mark.parametrize("names", [[0, 1, 2], ["0", "1 rare", "2"]])
+def test_a_sample_that_lacks_a_class_is_refused(names):
+    frame = pd.DataFrame(jobs.rows(40_000, 2), columns=["a", "b"])
+    frame["kind"] = np.repeat(names, [19_900, 100, 20_000])
+    frame.to_parquet("x.parquet", row_group_size=100)
+    config = jobs.job({"path": "x.parquet", "labels": "kind"}, "out", steps=[{"method": "lda"}])
+    with pytest.raises(InputError, match=f"lacks 1 class of the input, such as {names[1]}"):
+        run(config | {"fit_rows": 2000})
+    run(config | {"fit_rows": 39_000})
+    assert load("out").classes_.tolist() == names

@@ -9,7 +9,9 @@ from dimred_dask.engine.passes.picking import picked
 from dimred_dask.engine.runtime import notice
 from dimred_dask.errors import InputError
 from dimred_dask.methods.base import Method
+from dimred_dask.methods.families.supervised import classes_of
 from dimred_dask.pipeline.planning.identity import Job
+from dimred_dask.pipeline.results.text import count
 from dimred_dask.pipeline.steps.projection import LENGTHS, SCATTER, SPREAD, Counts, Projection
 
 _MUCH_LESS = 0.9
@@ -29,6 +31,17 @@ def training_rows(job: Job, data: Dataset) -> Dataset:
         )
     seed = job.steps[0].parameters.get("random_state", 0)
     return picked(data, job.config.sections.fit_rows or 0, seed)
+
+
+def refuse_lost_classes(job: Job, sample: Dataset, data: Dataset) -> None:
+    """A model never predicts a class that it has not seen. Only the labels are read."""
+    if not any("labels" in step.uses for step in job.steps):
+        return
+    if len(lost := np.setdiff1d(classes_of(data), classes_of(sample))):
+        raise InputError(
+            f"The sample of fit_rows lacks {count(len(lost), 'class')} of the input, such as "
+            f"{lost[0]!s:.80}. Raise fit_rows, or remove it."
+        )
 
 
 def compared(step: Method, sample: Dataset, counts: Counts) -> tuple[dict[str, Any], Any]:

@@ -17,7 +17,12 @@ from dimred_dask.methods.base import Method
 from dimred_dask.methods.checking import EarlyWrite
 from dimred_dask.models import Model, add_model
 from dimred_dask.numerics.summaries.classes import add_by_key
-from dimred_dask.pipeline.planning.fit_rows import compared, fits_a_sample, training_rows
+from dimred_dask.pipeline.planning.fit_rows import (
+    compared,
+    fits_a_sample,
+    refuse_lost_classes,
+    training_rows,
+)
 from dimred_dask.pipeline.planning.identity import Job
 from dimred_dask.pipeline.planning.ledger import Ledger
 from dimred_dask.pipeline.planning.schedule import schedule
@@ -85,6 +90,8 @@ def _build(
     will_grow, has_repeats = wanted.if_exists == "append", distinct is not data
     room, is_sampled = schedule(job, distinct).cached_bytes, fits_a_sample(job, distinct)
     training = training_rows(job, made_ready(distinct)[0]) if is_sampled else distinct
+    if is_sampled:
+        refuse_lost_classes(job, training, distinct)
     training, fits_all = cached(training, room), not (is_sampled or has_repeats)
     data = training if fits_all else data
     names = ["scores"] * wanted.scores + list(dict.fromkeys(wanted.include))
